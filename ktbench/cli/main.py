@@ -1,0 +1,35 @@
+"""The `ktbench` command. Commands import the library inside their bodies, to start quickly."""
+
+import sys
+import warnings
+
+import typer
+
+from ktbench import __version__
+from ktbench.cli.console import print_warning, say
+from ktbench.errors import KtbenchError, KtbenchWarning
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    """Benchmark continual knowledge tracing, school after school."""
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+def main() -> None:
+    warnings.showwarning = print_warning
+    warnings.simplefilter("default", KtbenchWarning)
+    try:
+        app()
+    except KtbenchError as error:
+        say(f"Error: {error}")
+        sys.exit(2)

@@ -1,0 +1,81 @@
+"""The validated table of responses that everything else is built from."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ktbench.errors import unknown_name
+
+UNANSWERED = -1
+SKILL_SEPARATOR = "\x1f"
+ID_COLUMNS = ("school", "student", "problem", "skills")
+
+
+@dataclass(frozen=True, eq=False)
+class ResponseTable:
+    """One row per answer, sorted by school, student and time.
+
+    `frame` has a fresh RangeIndex and these columns:
+    - `school`, `student`, `problem`: categoricals of text ids, with sorted categories, all in
+      use. A student belongs to one school.
+    - `skills`: likewise; an answer's sorted skill ids joined by `SKILL_SEPARATOR`, or "".
+    - `correct`: int8, 0 or 1. Only a table read for prediction holds `UNANSWERED`.
+    - `row`: int64, where the answer first stands among the source's data rows, from 0.
+    """
+
+    frame: pd.DataFrame
+    name: str
+    notes: tuple[str, ...] = ()
+    """What was merged, dropped or assumed while reading, a sentence each."""
+    simulated: bool = False
+    official: str | None = None
+    """Which official ASSISTments 2009 file this is, by its checksum; None for any other."""
+    caveat: str | None = None
+    """A sentence that must stand beside every figure measured on this data."""
+
+    @property
+    def schools(self) -> list[str]:
+        return list(self.frame["school"].cat.categories)
+
+    def select(self, schools: Iterable[str]) -> "ResponseTable":
+        """The table of these schools alone."""
+        wanted = list(schools)
+        known = set(self.schools)
+        for school in wanted:
+            if school not in known:
+                raise unknown_name(f"school in {self.name}:", school, known)
+        if set(wanted) == known:
+            return self
+        return self.rows(self.frame["school"].isin(wanted).to_numpy())
+
+    def rows(self, keep: np.ndarray) -> "ResponseTable":
+        """The table of the rows where the boolean array `keep` is true."""
+        frame = self.frame[keep].reset_index(drop=True)
+        for column in ID_COLUMNS:
+            frame[column] = frame[column].cat.remove_unused_categories()
+        return replace(self, frame=frame)
+
+    def summary(self) -> pd.DataFrame:
+        """One row per school: students, responses, problems and the share of right answers."""
+        summary = self.frame.groupby("school", observed=True).agg(
+            students=("student", "nunique"),
+            responses=("correct", "size"),
+            problems=("problem", "nunique"),
+            correct_rate=("correct", "mean"),
+        )
+        return summary.reset_index().astype({"school": str})
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for tables with the same answers, however their files were saved."""
+        checksum = hashlib.sha256(self.frame["correct"].to_numpy(np.int8).tobytes())
+        for column in ID_COLUMNS:
+            ids = self.frame[column].cat
+            checksum.update(json.dumps(list(ids.categories)).encode())
+            checksum.update(ids.codes.to_numpy("<i4").tobytes())
+        return checksum.hexdigest()[:16]

@@ -1,0 +1,69 @@
+"""The result folder: one self-checking file per run under `runs/`, and no index to corrupt."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+from pydantic import ValidationError
+
+from ktbench.errors import KtbenchError, KtbenchWarning
+from ktbench.experiment.record import Predictions, Run, RunInfo
+from ktbench.files import DamagedFile, read_arrays, write_arrays
+
+_KIND = "ktbench run"
+_VERSION = 1
+_PER_RESPONSE = ("student", "correct", "running_average")
+
+
+def run_path(folder: Path, run_id: str) -> Path:
+    return folder / "runs" / f"{run_id}.safetensors"
+
+
+def save_run(folder: Path, run: Run) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    for school, predictions in run.predictions.items():
+        index = run.info.setup.schools.index(school)
+        arrays |= {f"{index}/{name}": getattr(predictions, name) for name in _PER_RESPONSE}
+        arrays |= {f"{index}/{stage}": row for stage, row in predictions.probability.items()}
+    write_arrays(run_path(folder, run.info.id), _KIND, _VERSION, run.info.model_dump_json(), arrays)
+
+
+def load_run(path: Path) -> Run:
+    header, arrays = read_arrays(path, _KIND, _VERSION)
+    try:
+        info = RunInfo.model_validate_json(header)
+    except ValidationError as error:
+        raise DamagedFile(f"{path} does not describe a run.") from error
+    predictions = {
+        school: Predictions(
+            **{name: arrays[f"{index}/{name}"] for name in _PER_RESPONSE},
+            probability={
+                stage: arrays[f"{index}/{stage}"]
+                for stage in range(len(info.stages))
+                if f"{index}/{stage}" in arrays
+            },
+        )
+        for index, school in enumerate(info.setup.schools)
+        if info.failure is None
+    }
+    return Run(info, predictions)
+
+
+def load_runs(folders: Iterable[str | Path]) -> list[Run]:
+    """Every run in these folders, once. A damaged file is named in a warning and left out."""
+    runs: dict[str, Run] = {}
+    for folder in map(Path, folders):
+        paths = sorted((folder / "runs").glob("*.safetensors"))
+        if not paths:
+            raise KtbenchError(f"No results in {folder}. Give the --out folder of `ktbench run`.")
+        for path in paths:
+            try:
+                run = load_run(path)
+            except DamagedFile as error:
+                message = f"{error} It is left out; repeat the run command to redo it."
+                warnings.warn(message, KtbenchWarning, stacklevel=2)
+                continue
+            if run.info.id not in runs or runs[run.info.id].info.failure:
+                runs[run.info.id] = run
+    return list(runs.values())
