@@ -1,0 +1,33 @@
+"""A response table as an ordinary log."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ktbench.data.table import SKILL_SEPARATOR, UNANSWERED, ResponseTable
+from ktbench.files import write_atomically
+
+
+def write_csv(table: ResponseTable, path: str | Path) -> None:
+    """Write a CSV with the ASSISTments 2009 column names, which reads back as the same table."""
+    frame = table.frame
+    log = pd.DataFrame(
+        {
+            "order_id": np.arange(1, len(frame) + 1),
+            "school_id": frame["school"],
+            "user_id": frame["student"],
+            "problem_id": frame["problem"],
+            "skill_id": frame["skills"].cat.rename_categories(_skill_cell),
+            "correct": frame["correct"].astype("Int8").mask(frame["correct"] == UNANSWERED),
+        }
+    )
+    if table.simulated:
+        # So that results on the file are still marked as simulated.
+        log["school_source"] = "simulated"
+    write_atomically(Path(path), log.to_csv(index=False, lineterminator="\n").encode())
+
+
+def _skill_cell(skills: str) -> str:
+    ids = skills.split(SKILL_SEPARATOR)
+    return ("_" if all(map(str.isdecimal, ids)) else "~~").join(ids)
