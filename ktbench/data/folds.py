@@ -1,0 +1,61 @@
+"""Splitting one school's students into training, validation and test students."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from ktbench.errors import KtbenchError
+
+SPLITS = ("train", "validation", "test")
+TRAIN, VALIDATION, TEST = range(3)
+# One fold alone means a plain hold-out: the first fold of five.
+_PARTS_OF_A_HOLD_OUT = 5
+
+
+def fewest_students(folds: int) -> int:
+    """Enough for a test student in every fold, beside one to train on and one to validate."""
+    return max(_parts(folds), 4)
+
+
+def require_enough_students(school: str, students: int, folds: int) -> None:
+    if students < fewest_students(folds):
+        raise KtbenchError(
+            f"School {school!r} has {students} student{'s' * (students != 1)}, too few to split: "
+            f"{folds} fold{'s need' if folds > 1 else ' needs'} at least {fewest_students(folds)}."
+        )
+
+
+def shuffled_rank(students: Sequence[str], *salt: object) -> np.ndarray:
+    """Each student's place in a shuffle that depends on the ids and the salt alone."""
+    prefix = json.dumps(salt)
+    keys = [hashlib.sha256((prefix + student).encode()).digest() for student in students]
+    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+
+
+def split_students(
+    school: str,
+    students: Sequence[str],
+    *,
+    fold: int,
+    folds: int,
+    split_seed: int,
+    validation_share: float,
+) -> np.ndarray:
+    """TRAIN, VALIDATION or TEST for each student."""
+    if not 0 <= fold < folds:
+        raise KtbenchError(f"There is no fold {fold} among {folds}: they count from 0.")
+    require_enough_students(school, len(students), folds)
+    is_test = shuffled_rank(students, school, split_seed) % _parts(folds) == fold
+    split = np.where(is_test, TEST, TRAIN)
+    if validation_share > 0:
+        others = np.flatnonzero(~is_test)
+        count = np.clip(round(validation_share * len(others)), 1, len(others) - 1)
+        rank = shuffled_rank([students[index] for index in others], school, split_seed, fold)
+        split[others[rank < count]] = VALIDATION
+    return split
+
+
+def _parts(folds: int) -> int:
+    return folds if folds > 1 else _PARTS_OF_A_HOLD_OUT

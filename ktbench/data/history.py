@@ -1,0 +1,108 @@
+"""What a student's earlier answers say, as numbers for each response.
+
+Every feature is built from integer counts or a fixed number of earlier answers, so no rounding
+error travels from one student to the next or from a later answer to an earlier one.
+"""
+
+import numpy as np
+
+_HORIZON = 16
+_DECAYS = (0.6, 0.9)
+_LAST_ANSWERS = 2
+_TRACK_FEATURES = (
+    "right",
+    "wrong",
+    "first",
+    "log_odds",
+    "gap",
+    "streak_right",
+    "streak_wrong",
+    *(f"answer_{lag + 1}_back" for lag in range(_LAST_ANSWERS)),
+    *(f"recent_{decay}" for decay in _DECAYS),
+)
+FEATURES = (
+    *(f"student_{name}" for name in _TRACK_FEATURES if name != "gap"),
+    *(f"skill_{name}" for name in _TRACK_FEATURES),
+    "run_right",
+    "run_wrong",
+    "run_first",
+    "problem_first",
+    "problem_answer_1_back",
+)
+
+
+def history_features(
+    student: np.ndarray,
+    problem: np.ndarray,
+    skill_set: np.ndarray,
+    skills: np.ndarray,
+    answer: np.ndarray,
+) -> np.ndarray:
+    """[N, len(FEATURES)] for N responses sorted by student and time.
+
+    `student`, `problem` and `skill_set` are [N] codes. `skills` is [N, K], with 0 in the slots
+    not used; answers without a skill count as one skill of their own. `answer` is [N]: 1 for
+    right, -1 for wrong and 0 for not given. A run is a stretch of work on one set of skills.
+    """
+    step = np.arange(len(student))
+    student = student.astype(np.int64)
+    used = skills > 0
+    used[:, 0] = True
+    owner, slot = np.nonzero(used)
+    skill_key = student[owner] * (skills.max() + 1) + skills[owner, slot]
+    by_skill = _track(skill_key, answer[owner], owner)
+    run = np.cumsum(_changes(student) | _changes(skill_set))
+    tracks = {
+        "student": _track(student, answer, step),
+        "skill": {name: np.bincount(owner, row) / used.sum(1) for name, row in by_skill.items()},
+        "run": _track(run, answer, step, horizon=0),
+        "problem": _track(student * (problem.max() + 1) + problem, answer, step, horizon=1),
+    }
+    columns = [tracks[track][name] for track, name in (f.split("_", 1) for f in FEATURES)]
+    return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def running_average(student: np.ndarray, answer: np.ndarray) -> np.ndarray:
+    """The share of earlier answers that were right, starting from one right and one wrong."""
+    start = _last_where(_changes(student))
+    right, wrong = _earlier(answer > 0, start), _earlier(answer < 0, start)
+    return ((right + 1) / (right + wrong + 2)).astype(np.float32)
+
+
+def _track(
+    key: np.ndarray, answer: np.ndarray, step: np.ndarray, horizon: int = _HORIZON
+) -> dict[str, np.ndarray]:
+    """Features of the earlier answers that share each answer's key."""
+    order = np.argsort(key, kind="stable")
+    answer, step = answer[order].astype(np.float32), step[order]
+    first = _changes(key[order])
+    start = _last_where(first)
+    position = np.arange(len(key)) - start
+    right, wrong = (np.log1p(_earlier(is_kind, start)) for is_kind in (answer > 0, answer < 0))
+    back = [np.roll(answer, lag) * (position >= lag) for lag in range(1, horizon + 1)]
+    features = {"right": right / 2, "wrong": wrong / 2, "first": first, "log_odds": right - wrong}
+    features |= {f"answer_{lag + 1}_back": row for lag, row in enumerate(back[:_LAST_ANSWERS])}
+    if horizon == _HORIZON:
+        streak = np.log1p(_earlier(answer != 0, np.roll(_last_where(first | _changes(answer)), 1)))
+        features["streak_right"] = np.where(back[0] > 0, streak, 0)
+        features["streak_wrong"] = np.where(back[0] < 0, streak, 0)
+        features["gap"] = np.log(np.where(first, 1, step - np.roll(step, 1))) / 2
+        for decay in _DECAYS:
+            weighted = (row * decay**lag for lag, row in enumerate(back))
+            features[f"recent_{decay}"] = (1 - decay) * 2 * sum(weighted, np.zeros_like(answer))
+    restore = np.argsort(order, kind="stable")
+    return {name: row[restore] for name, row in features.items()}
+
+
+def _changes(values: np.ndarray) -> np.ndarray:
+    return np.concatenate([[True], values[1:] != values[:-1]])
+
+
+def _last_where(flag: np.ndarray) -> np.ndarray:
+    return np.maximum.accumulate(np.where(flag, np.arange(len(flag)), 0))
+
+
+def _earlier(flag: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """How often `flag` holds from `start` up to, but not at, each position."""
+    before = np.cumsum(flag) - flag
+    return np.maximum(before - before[start], 0)

@@ -1,0 +1,49 @@
+"""Scoring a model through an Avalanche template that no strategy is plugged into."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+from avalanche.logging import BaseLogger
+from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training.templates import SupervisedTemplate
+from torch import nn
+
+from ktbench.evaluation.metrics import SchoolScores
+from ktbench.evaluation.scores import Scores
+from ktbench.scenario import SchoolExperience
+from ktbench.training.batches import Batches
+from ktbench.training.criterion import ResponseLoss
+
+_RESPONSES_PER_BATCH = 4096
+
+
+def quiet_evaluator(*metrics: Any) -> EvaluationPlugin:
+    # With no logger at all, Avalanche warns.
+    return EvaluationPlugin(*metrics, loggers=[BaseLogger()], collect_all=False)
+
+
+class _Scorer(SupervisedTemplate):
+    def make_eval_dataloader(self, **kwargs: Any) -> None:
+        x, y = self.experience.x.to(self.device), self.experience.y.to(self.device)
+        self.dataloader = Batches(x, y, max(1, _RESPONSES_PER_BATCH // x.shape[1]))
+
+    def criterion(self) -> torch.Tensor:
+        return self.loss
+
+
+def score_schools(
+    model: nn.Module, experiences: Iterable[SchoolExperience], device: torch.device
+) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
+    """The scores and the probabilities of each school. No method sees the students scored."""
+    metric = SchoolScores()
+    scorer = _Scorer(
+        model=model,
+        optimizer=None,
+        criterion=ResponseLoss(),
+        device=device,
+        evaluator=quiet_evaluator(metric),
+    )
+    scorer.eval(experiences)
+    return metric.result(), metric.probabilities

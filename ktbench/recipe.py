@@ -1,0 +1,96 @@
+"""Recipes: every setting of the model and of its training, apart from the strategy."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from ktbench.errors import KtbenchError, unknown_name
+
+_Settings = TypeVar("_Settings", bound=BaseModel)
+STRICT = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Recipe(BaseModel):
+    """The defaults are the standard recipe. docs/models.md explains each setting."""
+
+    model_config = STRICT
+
+    name: str = "standard"
+    inputs: Literal["history", "problems", "skills"] = "history"
+    window: int = Field(32, ge=2, le=1024)
+    width: int = Field(32, ge=1, le=2048)
+    blocks: int = Field(1, ge=1, le=24)
+    heads: int = Field(2, ge=1)
+    dropout: float = Field(0.2, ge=0, le=0.95)
+    optimizer: Literal["adam", "sgd"] = "adam"
+    learning_rate: float = Field(0.003, gt=0)
+    table_rate: float = Field(10.0, gt=0)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    warmup_steps: int = Field(0, ge=0)
+    decay: float = Field(0.85, gt=0, le=1)
+    prior: float = Field(1.0, ge=0)
+    batch_size: int = Field(32, ge=1)
+    epochs: int = Field(20, ge=1)
+    patience: int = Field(4, ge=0)
+    validation_share: float = Field(0.15, ge=0, le=0.5)
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        if self.patience and not self.validation_share:
+            raise ValueError("early stopping needs validation students: set patience=0 as well")
+        return self
+
+
+_RECIPES: dict[str, dict[str, Any]] = {
+    "standard": {},
+    "paper": {
+        "inputs": "problems",
+        "window": 30,
+        "width": 128,
+        "blocks": 2,
+        "optimizer": "sgd",
+        "learning_rate": 0.002,
+        "momentum": 0.99,
+        "warmup_steps": 50,
+        "decay": 1.0,
+        "table_rate": 1.0,
+        "prior": 0.0,
+        "patience": 0,
+        # The paper leaves these open.
+        "heads": 4,
+        "dropout": 0.2,
+        "batch_size": 32,
+        "epochs": 20,
+        "validation_share": 0.0,
+    },
+}
+
+
+def get_recipe(name: "str | Recipe" = "standard", /, **changes: Any) -> Recipe:
+    """The recipe `standard` or `paper`, or another recipe, with some settings changed."""
+    if isinstance(name, Recipe):
+        settings = name.model_dump()
+    elif name in _RECIPES:
+        settings = {**_RECIPES[name], "name": name}
+    else:
+        raise unknown_name("recipe", name, _RECIPES)
+    return validated(Recipe, settings | changes, "recipe setting")
+
+
+def validated(model: type[_Settings], values: Mapping[str, Any], kind: str) -> _Settings:
+    """Build pydantic settings, turning the first complaint into a message for the user."""
+    for key in values:
+        if key not in model.model_fields:
+            raise unknown_name(kind, key, model.model_fields)
+    try:
+        return model(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            raise KtbenchError(f"The {kind} {problem['loc'][0]!r} must be given.") from None
+        where = f" {problem['loc'][0]}={problem['input']!r}" if problem["loc"] else "s"
+        raise KtbenchError(f"Bad {kind}{where}: {reason[0].lower()}{reason[1:]}.") from None

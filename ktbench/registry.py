@@ -1,0 +1,49 @@
+"""Finding strategies and models by name: built in, or installed through entry points."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from pkgutil import resolve_name
+from typing import Any
+
+from ktbench.errors import KtbenchError, unknown_name
+
+
+class Registry:
+    """Names are listed without importing anything; `load` imports the one that is asked for."""
+
+    def __init__(self, kind: str, group: str, built_in: Callable[[], Mapping[str, str]]) -> None:
+        self._kind, self._group, self._built_in = kind, group, built_in
+
+    def names(self) -> list[str]:
+        return sorted(self._targets())
+
+    def load(self, name: str) -> Any:
+        targets = self._targets()
+        if name not in targets:
+            raise unknown_name(self._kind, name, targets)
+        if len(targets[name]) > 1:
+            homes = " and ".join(sorted(targets[name]))
+            raise KtbenchError(f"The {self._kind} {name!r} is registered twice, by {homes}.")
+        (target,) = targets[name]
+        try:
+            return resolve_name(target)
+        except (ImportError, AttributeError) as error:
+            raise KtbenchError(f"Cannot load the {self._kind} {name!r}: {error}") from error
+
+    def _targets(self) -> dict[str, set[str]]:
+        targets = {name: {target} for name, target in self._built_in().items()}
+        for entry in entry_points(group=self._group):
+            targets.setdefault(entry.name, set()).add(entry.value)
+        return targets
+
+
+def source_hash(*definitions: Any) -> str:
+    """A hash of the modules that hold these classes or functions, whatever their line ends."""
+    sources = (inspect.getsource(inspect.getmodule(each) or each) for each in definitions)
+    return text_hash("".join(sources))
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,74 @@
+"""Watching one school's training: loss curves, cost, divergence and early stopping."""
+
+import math
+from typing import Any
+
+import torch
+from avalanche.core import SupervisedPlugin
+from torch import Tensor, nn
+
+from ktbench.data.vocabulary import PADDING
+from ktbench.data.windows import PROBLEM
+from ktbench.evaluation.scorer import score_schools
+from ktbench.experiment.record import Epoch
+from ktbench.scenario import SchoolExperience
+
+
+class Monitor(SupervisedPlugin):
+    """Goes first among the plugins, so that methods see the best epoch's weights at the end.
+
+    The best epoch has the lowest log loss on this school's validation students. Its weights are
+    restored whether or not patience ran out.
+    """
+
+    def __init__(self, validation: SchoolExperience, patience: int) -> None:
+        super().__init__()
+        self._validation, self._patience = validation, patience
+        self.epochs: list[Epoch] = []
+        self.responses_seen: Tensor | int = 0
+        self._losses: list[Tensor] = []
+        self._best_loss, self._best_epoch = math.inf, 0
+        self._best_weights: dict[str, Tensor] = {}
+
+    def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+        if not strategy._stop_training:
+            self._counter = strategy.model.register_forward_pre_hook(self._count)
+
+    def _count(self, model: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if model.training:
+            self.responses_seen += (inputs[0][..., PROBLEM] != PADDING).sum()
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        # Kept as tensors: reading a number at each step would stall a GPU.
+        self._losses.append(strategy.loss.detach().clone())
+
+    def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
+        self._counter.remove()
+        epoch, loss = len(self.epochs) + 1, float(torch.stack(self._losses).mean())
+        self._losses = []
+        if not math.isfinite(loss):
+            school = strategy.experience.school
+            raise FloatingPointError(f"the loss is {loss} in epoch {epoch} of school {school}")
+        scores = None
+        if self._validation.responses:
+            (scores,) = score_schools(strategy.model, [self._validation], strategy.device)[0].values()
+        self.epochs.append(
+            Epoch(
+                stage=strategy.clock.train_exp_counter + 1,
+                epoch=epoch,
+                train_loss=loss,
+                validation_loss=scores.log_loss if scores else None,
+                validation_auroc=scores.auroc if scores else None,
+            )
+        )
+        if scores is None or not self._patience:
+            return
+        if scores.log_loss < self._best_loss:
+            self._best_loss, self._best_epoch = scores.log_loss, epoch
+            self._best_weights = {k: v.clone() for k, v in strategy.model.state_dict().items()}
+        elif epoch - self._best_epoch >= self._patience:
+            strategy.stop_training()
+
+    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        if self._best_weights:
+            strategy.model.load_state_dict(self._best_weights)

@@ -1,0 +1,156 @@
+"""The Avalanche template that trains one model by a recipe, school after school."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from avalanche.training.plugins import EvaluationPlugin
+from avalanche.training.templates import SupervisedTemplate
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from ktbench.data.windows import IGNORED
+from ktbench.evaluation.scorer import quiet_evaluator
+from ktbench.files import digest
+from ktbench.models.base import Effects
+from ktbench.recipe import Recipe, get_recipe
+from ktbench.training.batches import Batches
+from ktbench.training.criterion import ResponseLoss
+
+_WARMUP_START = 0.5
+
+
+class SchoolTrainer(SupervisedTemplate):
+    """Avalanche's supervised template with a recipe's optimiser, schedule and prior.
+
+    Each school starts with a fresh optimiser and with randomness drawn from `seed` and the
+    school's name. So strategies see the same batches and dropout masks, and the weights and the
+    methods' state are all that one school passes to the next.
+    """
+
+    def __init__(
+        self,
+        *,
+        model: nn.Module,
+        recipe: str | Recipe = "standard",
+        plugins: Sequence[Any] = (),
+        evaluator: EvaluationPlugin | None = None,
+        seed: int = 0,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        self.recipe = get_recipe(recipe)
+        model.to(device)
+        super().__init__(
+            model=model,
+            optimizer=_optimizer(model, self.recipe),
+            criterion=ResponseLoss(),
+            train_mb_size=self.recipe.batch_size,
+            train_epochs=self.recipe.epochs,
+            eval_mb_size=self.recipe.batch_size,
+            device=device,
+            plugins=list(plugins),
+            evaluator=evaluator or quiet_evaluator(),
+        )
+        self.seed = seed
+        self.rate = 1.0
+        """Multiplies the recipe's learning rate."""
+        self.responses = 0
+        """How many responses an epoch on this school has: the mean loss's denominator."""
+        self.prior_centres: dict[nn.Parameter, Tensor] = {}
+        """Where each table stood when the school began. A prior centred at zero would erase
+        the rows that this school never uses."""
+        self._initial_weights = {name: each.clone() for name, each in model.state_dict().items()}
+        self._school_seed = 0
+
+    def restart(self) -> None:
+        """Go back to the untrained weights, as if no school had been learned."""
+        self.model.load_state_dict(self._initial_weights)
+        self._centre_prior()
+
+    def _before_training_exp(self, **kwargs: Any) -> None:
+        self._school_seed = int(digest([self.seed, self.experience.school])[:8], 16)
+        self._reseed(0)
+        super()._before_training_exp(**kwargs)
+
+    def _after_training_exp(self, **kwargs: Any) -> None:
+        self._reseed(0)
+        super()._after_training_exp(**kwargs)
+
+    def _reseed(self, step: int) -> None:
+        seed = self._school_seed + step
+        if step == 0:
+            # Stock plugins draw from these.
+            random.seed(seed)
+            np.random.seed(seed)
+        if self.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.manual_seed(seed)
+
+    def train_dataset_adaptation(self, **kwargs: Any) -> None:
+        self.adapted_dataset = self.experience.dataset
+
+    def make_train_dataloader(self, **kwargs: Any) -> None:
+        if self.adapted_dataset is self.experience.dataset:
+            x, y = self.experience.x, self.experience.y
+        else:
+            x, y, *_ = next(iter(DataLoader(self.adapted_dataset, len(self.adapted_dataset))))
+        self.responses = int((y != IGNORED).sum())
+        order = torch.Generator().manual_seed(self._school_seed)
+        self.dataloader = Batches(x.to(self.device), y.to(self.device), self.train_mb_size, order)
+
+    def check_model_and_optimizer(self, **kwargs: Any) -> None:
+        self.model = self.model_adaptation()
+        self.optimizer = _optimizer(self.model, self.recipe)
+        self._centre_prior()
+
+    def _centre_prior(self) -> None:
+        self.prior_centres = {table: table.detach().clone() for table in _tables(self.model)}
+
+    def _before_forward(self, **kwargs: Any) -> None:
+        super()._before_forward(**kwargs)
+        self._reseed(1 + self.clock.train_exp_iterations)
+
+    def backward(self) -> None:
+        super().backward()
+        if self.recipe.prior:
+            with torch.no_grad():
+                for table, centre in self.prior_centres.items():
+                    if table.grad is not None:
+                        table.grad.add_(table - centre, alpha=self.recipe.prior / self.responses)
+
+    def optimizer_step(self) -> None:
+        warmup = self.recipe.warmup_steps
+        warmth = min(1.0, self.clock.train_exp_iterations / warmup) if warmup else 1.0
+        share = _WARMUP_START + (1 - _WARMUP_START) * warmth
+        share *= self.rate * math.pow(self.recipe.decay, self.clock.train_exp_epochs)
+        # Scaled for this step only, so that a plugin's own change of the rate still counts.
+        rates = [group["lr"] for group in self.optimizer.param_groups]
+        for group in self.optimizer.param_groups:
+            group["lr"] *= share
+        super().optimizer_step()
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+
+def _tables(model: nn.Module) -> list[nn.Parameter]:
+    tables = (module for module in model.modules() if isinstance(module, Effects))
+    return [parameter for table in tables for parameter in table.parameters()]
+
+
+def _optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    tables = set(_tables(model))
+    groups: list[dict[str, Any]] = [
+        {"params": [each for each in model.parameters() if each not in tables]},
+        {
+            "params": [each for each in model.parameters() if each in tables],
+            "lr": recipe.learning_rate * recipe.table_rate,
+        },
+    ]
+    groups = [group for group in groups if group["params"]]
+    if recipe.optimizer == "sgd":
+        return torch.optim.SGD(groups, recipe.learning_rate, recipe.momentum, fused=True)
+    return torch.optim.Adam(groups, recipe.learning_rate, (recipe.momentum, 0.999), fused=True)
