@@ -13,7 +13,7 @@ ANY_EXPANSION_BYTES = 50_000_000
 
 
 def check_rows(source: str, rows: int, limit: int | None = None) -> None:
-    limit = limit or MAX_ROWS
+    limit = min(limit or MAX_ROWS, MAX_ROWS)
     if rows > limit:
         raise KtbenchError(
             f"{source} has more than {limit:,} rows, which is the limit. "

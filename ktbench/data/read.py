@@ -10,17 +10,16 @@ import pyarrow as pa
 
 from ktbench.data import cells, merge
 from ktbench.data.categories import sorted_categorical
+from ktbench.data.caveats import SIMULATED, caveat_of
 from ktbench.data.columns import ROLES, check_mapping
 from ktbench.data.official import official_variant
 from ktbench.data.order import read_order
 from ktbench.data.sheet import ONLY_SCHOOL, Column, Sheet, among, counted
-from ktbench.data.simulate import CAVEAT as SIMULATED_CAVEAT
 from ktbench.data.sources import open_source
 from ktbench.data.table import ID_COLUMNS, ResponseTable
 from ktbench.data.timestamps import DATE_ORDERS
 from ktbench.errors import KtbenchError, KtbenchWarning, unknown_name
 
-EXTRACT_CAVEAT = "The data is a partial extract with some model-labelled schools."
 _ALARMING_LOSS = 0.2
 _USUAL_TITLES = {"school_id", "user_id", "problem_id", "skill_id", "correct", "order_id"}
 
@@ -57,18 +56,16 @@ def read_responses(
         raise KtbenchError(f"{label} has a header but no rows of answers below it.")
     notes = [note for sheet in sheets for note in sheet.notes]
     notes += _layout_notes(sheets, columns, for_prediction)
-    origins = set(cells.gather(sheets, "origin").texts.to_pylist())
+    caveat = caveat_of(cells.gather(sheets, "origin").texts.to_pylist())
     frame = _answers(sheets, label, dates, for_prediction, notes)
     pa.default_memory_pool().release_unused()
-
-    caveats = {"simulated": SIMULATED_CAVEAT, "model-labelled": EXTRACT_CAVEAT}
     return ResponseTable(
         frame,
         name,
         tuple(notes),
-        simulated="simulated" in origins,
+        simulated=SIMULATED in (caveat or ""),
         official=official_variant(source) if isinstance(source, Path) else None,
-        caveat=" ".join(text for origin, text in caveats.items() if origin in origins) or None,
+        caveat=caveat,
     )
 
 

@@ -4,13 +4,12 @@ import numpy as np
 import pandas as pd
 
 from ktbench.data.categories import sorted_categorical
+from ktbench.data.caveats import SIMULATED
 from ktbench.data.table import SKILL_SEPARATOR, ResponseTable
 from ktbench.data.write import write_csv
 from ktbench.errors import KtbenchError
 
 __all__ = ["simulate", "write_csv"]
-
-CAVEAT = "Simulated data: these figures say nothing about real students."
 
 _CORE_SKILLS = 6  # Taught at every school.
 _ELECTIVE_SKILLS = 6  # Drawn for each school from a pool that grows with their number.
@@ -80,7 +79,7 @@ def simulate(
             "row": np.arange(len(student), dtype=np.int64),
         }
     )
-    return ResponseTable(frame, name="simulated", simulated=True, caveat=CAVEAT)
+    return ResponseTable(frame, name="simulated", simulated=True, caveat=SIMULATED)
 
 
 def _curricula(

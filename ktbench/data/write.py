@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ktbench.data.caveats import marks_of
 from ktbench.data.table import SKILL_SEPARATOR, UNANSWERED, ResponseTable
 from ktbench.files import write_atomically
 
@@ -22,9 +23,8 @@ def write_csv(table: ResponseTable, path: str | Path) -> None:
             "correct": frame["correct"].astype("Int8").mask(frame["correct"] == UNANSWERED),
         }
     )
-    if table.simulated:
-        # So that results on the file are still marked as simulated.
-        log["school_source"] = "simulated"
+    if marks := marks_of(table.caveat):
+        log["school_source"] = marks
     write_atomically(Path(path), log.to_csv(index=False, lineterminator="\n").encode())
 
 
