@@ -75,8 +75,10 @@ DIFFERENCES = ("vs_naive", "vs_joint", "gap_closed")
 
 @dataclass(frozen=True)
 class Line:
+    strategy: str
     rank: str
     name: str
+    """The strategy as it is shown."""
     cells: list[str]
 
 
@@ -90,15 +92,27 @@ class Table:
 def table(board: Leaderboard, columns: Sequence[str]) -> Table:
     """The rows under their headings, less any column of differences that is empty throughout."""
     shown = [SHOWN[c] for c in columns if c not in DIFFERENCES or board.frame[c].notna().any()]
-    groups: dict[str, list[Line]] = {KEEPS_NONE: [], KEEPS_DATA: [], "Floor": []}
-    for record in board.frame.to_dict("records"):
+    groups = {
+        heading: [_line(record, shown) for record in records]
+        for heading, records in grouped(board.frame).items()
+    }
+    return Table([column.header for column in shown], groups)
+
+
+def grouped(frame: pd.DataFrame) -> dict[str, list[Record]]:
+    groups: dict[str, list[Record]] = {KEEPS_NONE: [], KEEPS_DATA: [], "Floor": []}
+    for record in frame.to_dict("records"):
         heading = KEEPS_DATA if record["keeps_student_data"] else KEEPS_NONE
-        name = one_line(record["strategy"])
-        if pd.notna(record["failed_runs"]) and record["failed_runs"]:
-            name += f" ({record['failed_runs']} failed)"
-        line = Line(_plain("rank", str)(record), name, [column.show(record) for column in shown])
-        groups["Floor" if record["strategy"] == FLOOR else heading].append(line)
-    return Table([c.header for c in shown], {name: rows for name, rows in groups.items() if rows})
+        groups["Floor" if record["strategy"] == FLOOR else heading].append(record)
+    return {heading: records for heading, records in groups.items() if records}
+
+
+def _line(record: Record, shown: Sequence[Column]) -> Line:
+    name = one_line(record["strategy"])
+    if pd.notna(record["failed_runs"]) and record["failed_runs"]:
+        name += f" ({record['failed_runs']} failed)"
+    cells = [column.show(record) for column in shown]
+    return Line(record["strategy"], _plain("rank", str)(record), name, cells)
 
 
 def title(board: Leaderboard) -> str:

@@ -64,6 +64,11 @@ class Leaderboard:
         frame["rank"] = frame["auroc"].rank(ascending=False, method="min").astype("Int64")
         self.frame = frame.sort_values(["rank", "strategy"], ignore_index=True)
 
+    def ranked_rows(self) -> list[Row]:
+        """The runs behind each row that has scores, best first."""
+        rows = {row.name: row for row in self.comparison.ranked} if self.comparison else {}
+        return [rows[name] for name in self.frame["strategy"] if name in rows]
+
     def records(self) -> pd.DataFrame:
         """The frame with what must stay beside each row when it travels alone."""
         data = self.setup.data

@@ -1,0 +1,47 @@
+"""Whether answers given a probability of 0.7 are right seven times in ten."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ktbench.experiment.record import Run
+from ktbench.reporting.comparison import Row
+from ktbench.reporting.display import KEEPS_DATA, KEEPS_NONE
+from ktbench.reporting.style import Palette, add_legend, panels
+
+_BINS = 10
+FEWEST_RESPONSES = 30
+"""A bin with fewer would show noise, or one student's answers."""
+
+
+def reliability(runs: Sequence[Run]) -> tuple[np.ndarray, np.ndarray]:
+    """The mean prediction and the share of right answers, in each bin that is full enough."""
+    repeats = Counter(run.info.fold for run in runs)
+    totals = np.zeros((3, _BINS))
+    for run in runs:
+        for school, tested in run.predictions.items():
+            probability = run.final_probability(school)
+            bins = np.minimum((probability * _BINS).astype(int), _BINS - 1)
+            sums = [np.bincount(bins, w, _BINS) for w in (None, probability, tested.correct)]
+            # Seeds and orders score the same responses again; each response counts once.
+            totals += np.array(sums) / repeats[run.info.fold]
+    count, predicted, right = totals[:, totals[0] >= FEWEST_RESPONSES]
+    return predicted / count, right / count
+
+
+def calibration(rows: Sequence[Row], looks: Palette) -> Figure:
+    groups = sorted({row.strategy.keeps_student_data for row in rows})
+    figure, grid = panels(len(groups), 2, 3.2, sharey=True)
+    for axes, keeps in zip(grid, groups, strict=True):
+        axes.plot([0, 1], [0, 1], ":", color="#999999", linewidth=1)
+        for row in rows:
+            if row.strategy.keeps_student_data == keeps:
+                axes.plot(*reliability(row.compared), **looks[row.name], markersize=4, linewidth=1)
+        axes.set(title=KEEPS_DATA if keeps else KEEPS_NONE, xlim=(0, 1), ylim=(0, 1))
+        axes.set_xlabel("Predicted probability of a right answer")
+        axes.grid()
+    grid[0].set_ylabel("Share of right answers")
+    add_legend(figure, looks, [row.name for row in rows])
+    return figure
