@@ -69,7 +69,9 @@ def positions(layout: Layout) -> list[int]:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold()) or name.strip()
+    # NULs stay, or UTF-16 that was read as UTF-8 would seem to have a header.
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[^\w\0]|_", "", folded) or name.strip()
 
 
 def _match(header: Sequence[str], columns: Mapping[str, str]) -> Layout:

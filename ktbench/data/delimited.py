@@ -1,4 +1,4 @@
-"""CSV and TSV, streamed so that only the needed columns are ever held."""
+"""CSV and TSV, read block by block so that only the needed columns are ever held."""
 
 import csv
 import io
@@ -16,6 +16,7 @@ from ktbench.errors import KtbenchError
 
 _DELIMITERS = ",;\t|"
 _HEAD_CHARACTERS = 128_000  # Within the csv module's limit on one field.
+_MOST_LINES_SKIPPED = 10_000
 
 
 def read_delimited(
@@ -29,20 +30,25 @@ def read_delimited(
     # Bad bytes are harmless in free text. In a needed cell, their replacement is refused later.
     text = io.TextIOWrapper(stream, encoding, errors="replace")
     head = text.read(_HEAD_CHARACTERS).removeprefix("\ufeff")
-    _refuse_other_formats(head, name, encoding)
-    delimiter, rows, index, layout = _find_layout(head, name, columns)
+    try:
+        delimiter, rows, index, layout = _find_layout(head, name, columns)
+    except NoHeader:
+        _refuse_other_formats(head, name, encoding)
+        raise
     header = rows[index]
     below = io.StringIO(head)
     for _ in islice(csv.reader(below, delimiter=delimiter), index + 1):
         pass
-    body = _Body(below.read(), text, check_size)
     sheet = Sheet(name, header, layout, {}, first_row=index + 2)
-    _parse(body, delimiter, _width(header, rows[index + 1 :]), sheet)
-    if (hidden := body.lines - len(sheet) - len(sheet.skipped)) > 0:
-        sheet.notes.append(
-            f"{name} has {counted(hidden, 'line break')} inside quoted cells. If its cells "
-            "should hold none, a quote is unclosed and hides that many rows."
-        )
+    parser = _BlockParser(sheet, delimiter, _width(header, rows[index + 1 :]))
+    size = 0
+    block = below.read() or text.read(limits.MAX_ROW_CHARACTERS)
+    while block:
+        size += len(block)
+        check_size(size)
+        parser.feed(block)
+        block = text.read(limits.MAX_ROW_CHARACTERS)
+    parser.finish()
     return sheet
 
 
@@ -86,86 +92,106 @@ def _width(header: list[str], below: list[list[str]]) -> int:
     return len(first) if always_empty and not any(surplus) else len(header)
 
 
-class _Body(io.RawIOBase):
-    """The lines below the header as UTF-8, counted as they pass."""
+class _BlockParser:
+    """Fills a sheet's cells from blocks of text that may end anywhere.
 
-    def __init__(self, start: str, rest: IO[str], check_size: Callable[[int], None]) -> None:
-        self._start, self._rest, self._check_size = start, rest, check_size
-        self._size = self._breaks = 0
-        self._unfinished = False
+    Arrow's streaming reader would call Python from its own threads, which aborts the process
+    if an error ends it meanwhile. So each block is parsed alone, with a tail that gives its
+    last, unfinished row too many cells, inside a quote or not. Arrow hands that row back.
+    """
 
-    @property
-    def lines(self) -> int:
-        return self._breaks + self._unfinished
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int = -1) -> bytes:
-        # A character takes up to four bytes, and Arrow accepts no more than it asked for.
-        block = (self._start + self._rest.read(size // 4 - len(self._start))).encode()
-        self._start = ""
-        if block:
-            self._size += len(block)
-            self._breaks += block.count(b"\n")
-            self._unfinished = not block.endswith(b"\n")
-            self._check_size(self._size)
-        return block
-
-
-def _parse(body: _Body, delimiter: str, width: int, sheet: Sheet) -> None:
-    """Fill the sheet's cells from the body."""
-    skipped: list[int] = []
-    ragged: list[pyarrow.csv.InvalidRow] = []
-
-    def judge(row: pyarrow.csv.InvalidRow) -> str:
-        if row.actual_columns == 1 or row.text[0] == "#" or not row.text.strip(delimiter + " "):
-            skipped.append(sheet.first_row + row.number - 1)
-            return "skip"
-        ragged.append(row)
-        return "error"
-
-    needed = [str(position) for position in positions(sheet.layout)]
-    schema = pa.schema(dict.fromkeys(needed, pa.dictionary(pa.int32(), pa.string())))
-    batches, rows = [], 0
-    try:
-        with pyarrow.csv.open_csv(
-            body,
-            # Arrow numbers rows only on a single thread.
-            pyarrow.csv.ReadOptions(
-                column_names=[str(position) for position in range(width)],
-                block_size=4 * limits.MAX_ROW_BYTES,
-                use_threads=False,
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=judge,
-            ),
-            pyarrow.csv.ConvertOptions(include_columns=needed, column_types=schema),
-        ) as reader:
-            for batch in reader:
-                batches.append(batch)
-                rows += len(batch)
-                limits.check_rows(sheet.name, rows)
-    except pa.ArrowInvalid as error:
-        if ragged:
-            raise KtbenchError(
-                f"{sheet.name}, row {sheet.first_row + ragged[0].number - 1} has "
-                f"{ragged[0].actual_columns} cells instead of {width}. Look there for a missing "
-                f"or unquoted {delimiter!r}, an unclosed quote, or a file cut short."
-            ) from error
-        if body.lines:
-            raise KtbenchError(
-                f"{sheet.name} has a row longer than {limits.MAX_ROW_BYTES / 1e6:g} MB, which is "
-                f"the limit, or an unclosed quote, after row {sheet.first_row + rows - 1}."
-            ) from error
-    table = pa.Table.from_batches(batches, schema)
-    sheet.cells = {int(position): table[position] for position in needed}
-    sheet.skipped = skipped
-    if skipped:
-        sheet.notes.append(
-            f"Skipped {counted(len(skipped), 'line')} without cells in {sheet.name}, such as "
-            f"a comment or a footer; the first is row {skipped[0]}."
+    def __init__(self, sheet: Sheet, delimiter: str, width: int) -> None:
+        self._sheet, self._delimiter, self._width = sheet, delimiter, width
+        self._tail = f'{delimiter * width}"{delimiter * width}\0'
+        self._schema = pa.schema(
+            (str(position), pa.dictionary(pa.int32(), pa.string()))
+            for position in positions(sheet.layout)
         )
+        self._tables = [self._schema.empty_table()]
+        self._unfinished = ""
+        self._rows = self._lines = 0
+        self._ragged: pyarrow.csv.InvalidRow | None = None
+
+    def feed(self, block: str) -> None:
+        sheet = self._sheet
+        content = pa.BufferOutputStream()
+        content.write(f"{self._unfinished}{block}{self._tail}".encode())
+        size = content.tell()
+        skipped = len(sheet.skipped)
+        try:
+            table = pyarrow.csv.read_csv(
+                content.getvalue(),
+                # Arrow numbers rows only on a single thread.
+                pyarrow.csv.ReadOptions(
+                    column_names=[str(position) for position in range(self._width)],
+                    block_size=size + 1,
+                    use_threads=False,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self._delimiter,
+                    newlines_in_values=True,
+                    ignore_empty_lines=False,
+                    invalid_row_handler=self._judge,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    include_columns=self._schema.names, column_types=self._schema
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if self._ragged is None:
+                raise
+            raise KtbenchError(
+                f"{sheet.name}, row {self._number(self._ragged.number)} has "
+                f"{counted(self._ragged.actual_columns, 'cell')} instead of {self._width}. Look "
+                f"there for a missing or unquoted {self._delimiter!r}, an unclosed quote, or a "
+                "file cut short."
+            ) from error
+        self._tables.append(table)
+        self._rows += len(table) + len(sheet.skipped) - skipped
+        self._lines += block.count("\n")
+        limits.check_rows(sheet.name, self._rows)
+        if len(self._unfinished) > limits.MAX_ROW_CHARACTERS:
+            raise KtbenchError(
+                f"{sheet.name}, row {self._number(1)} has an unclosed quote, or is longer than "
+                f"{limits.MAX_ROW_CHARACTERS:,} characters, which is the limit."
+            )
+
+    def finish(self) -> None:
+        sheet = self._sheet
+        if self._unfinished:
+            self.feed("\n")
+        if self._unfinished:
+            raise KtbenchError(
+                f"{sheet.name}, row {self._number(1)} opens a quote that is never closed. "
+                "Close or remove it, or export the file again if it was cut short."
+            )
+        table = pa.concat_tables(self._tables)
+        sheet.cells = {int(position): table[position] for position in table.column_names}
+        if sheet.skipped:
+            sheet.notes.append(
+                f"Skipped {counted(len(sheet.skipped), 'line')} without cells in {sheet.name}, "
+                f"such as a comment or a footer; the first is row {sheet.skipped[0]}."
+            )
+        if hidden := self._lines - self._rows:
+            sheet.notes.append(
+                f"{sheet.name} has {counted(hidden, 'line break')} inside quoted cells. If its "
+                "cells should hold none, stray quotes hide that many rows."
+            )
+
+    def _number(self, in_block: int) -> int:
+        return self._sheet.first_row + self._rows + in_block - 1
+
+    def _judge(self, row: pyarrow.csv.InvalidRow) -> str:
+        skipped = self._sheet.skipped
+        if row.text.endswith(self._tail):
+            self._unfinished = row.text.removesuffix(self._tail)
+        elif len(skipped) < _MOST_LINES_SKIPPED and (
+            row.actual_columns == 1
+            or row.text.startswith("# ")
+            or not row.text.strip(self._delimiter + " ")
+        ):
+            skipped.append(self._number(row.number))
+        else:
+            self._ragged = row
+            return "error"
+        return "skip"

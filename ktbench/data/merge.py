@@ -73,6 +73,18 @@ def merge_rows(
     return rows.assign(skills=skills)[keep].reset_index(drop=True)
 
 
+def note_unmerged_skills(answers: pd.DataFrame, notes: list[str]) -> None:
+    """Without an exact order, rows of one answer that are not adjacent stay apart: say so."""
+    identity = [*_MOMENT, "problem", "correct"]
+    repeats = answers[answers.duplicated(identity, keep=False)]
+    if count := int(repeats.drop_duplicates([*identity, "skills"]).duplicated(identity).sum()):
+        notes.append(
+            f"Kept {counted(count, 'row')} repeating an earlier problem and result under another "
+            "skill. If such rows are the same answer, they give its result away and inflate "
+            "scores: merge them by naming an exact order with --column order=NAME."
+        )
+
+
 def _like_previous(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
     same = np.arange(len(rows)) > 0
     for name in names:

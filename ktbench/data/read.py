@@ -146,6 +146,8 @@ def _answers(
     frame = merge.in_time_order(pd.DataFrame(rows, copy=False))
     del rows
     frame = merge.merge_rows(frame, names["skills"], exact, notes)
+    if not exact:
+        merge.note_unmerged_skills(frame, notes)
     answers = len(frame)
     if for_prediction:
         frame = merge.drop_skipped_questions(frame, notes)

@@ -26,7 +26,7 @@ class Sheet:
     """The needed columns by position: dictionary-encoded text, without nulls."""
     first_row: int
     """The number by which the user knows the first data row."""
-    skipped: Sequence[int] = ()
+    skipped: list[int] = field(default_factory=list)
     """The numbers of lines that are not among `cells`, ascending."""
     school: str = ONLY_SCHOOL
     """The school of every row, if no column gives it."""

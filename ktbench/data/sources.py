@@ -78,7 +78,7 @@ def _open_file(path: Path, columns: Mapping[str, str], encoding: str) -> list[Sh
         file.seek(0)
         try:
             if signature.startswith(b"PAR1"):
-                return [read_parquet(file, name, columns)]
+                return [read_parquet(name, columns)]
             if signature.startswith((b"PK\x03\x04", b"PK\x05\x06")):
                 return _open_zip(file, size, name, columns, encoding)
             if signature.startswith(b"\xd0\xcf\x11\xe0"):
@@ -95,6 +95,8 @@ def _open_file(path: Path, columns: Mapping[str, str], encoding: str) -> list[Sh
 
             stream = unpack(file) if unpack else file
             return [read_delimited(stream, name, columns, encoding, check_size)]
+        except UnicodeError as error:
+            raise KtbenchError(f"{name} is not {encoding} text. Check --encoding.") from error
         except (OSError, *_DAMAGE) as error:
             raise KtbenchError(
                 f"{name} is damaged or cut short ({error}). Download or export it again."

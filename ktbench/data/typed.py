@@ -38,7 +38,9 @@ def read_frame(frame: pd.DataFrame, name: str, columns: Mapping[str, str]) -> Sh
     return Sheet(name, header, layout, cells, first_row=0)
 
 
-def read_parquet(file: IO[bytes], name: str, columns: Mapping[str, str]) -> Sheet:
+def read_parquet(name: str, columns: Mapping[str, str]) -> Sheet:
+    # Not a Python file: reading one from Arrow's threads can abort the process as it exits.
+    file = pa.OSFile(name)
     metadata = pyarrow.parquet.read_metadata(file)
     limits.check_rows(name, metadata.num_rows)
     groups = map(metadata.row_group, range(metadata.num_row_groups))

@@ -10,8 +10,10 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-from ktbench.data import limits
+from ktbench.data import delimited, limits
 from ktbench.data.read import read_responses
 from ktbench.errors import KtbenchError
 from tests.data.logs import HEADER, notes, problems, read, steps, write
@@ -59,6 +61,7 @@ SAVED = {
     "empty-rows.csv": csv().replace(b"\n10,", b"\n\n,,,,,,\n  \n10,") + b"\n\n",
     "index.csv": csv(index=True, na_rep="NA"),
     "latin-1.csv": csv().decode().encode("latin-1"),
+    "nul.csv": csv().replace(b"caf", b"c\0f"),
     "floats.csv": csv(FLOATS),
     "booleans.csv": csv(LOG.assign(correct=LOG.correct.map({1: "TRUE", 0: "FALSE"}))),
     "shuffled.csv": csv(LOG.iloc[[2, 3, 0, 1]]),
@@ -123,13 +126,34 @@ def test_other_encodings_are_asked_for(tmp_path, encoding):
     assert read_responses(path, encoding=encoding).schools == ["École"]
 
 
+def test_wrong_encoding_is_named(tmp_path):
+    with pytest.raises(KtbenchError, match="not utf-16 text"):
+        read(tmp_path, "1,A,u,p,,1", encoding="utf-16")
+
+
 def test_log_of_many_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_ROW_BYTES", 200_000)
+    monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 200_000)
     lines = [f'{30_000 - n},École,u{n % 3},p{n},,1,"a\nb"' for n in range(30_000)]
     table = read(tmp_path, *lines, header=f"{HEADER},text")
     assert problems(table) == [f"p{n}" for u in range(3) for n in range(u, 30_000, 3)[::-1]]
     with pytest.raises(KtbenchError, match="row 30002: correct is '7'"):
         read(tmp_path, *lines, "1,A,u,p,,7,", header=f"{HEADER},text")
+
+
+@given(
+    st.lists(st.text('a,"\n\0é ', max_size=4), min_size=1, max_size=12),
+    st.integers(30, 60),
+    st.booleans(),
+)
+def test_blocks_may_end_anywhere(tmp_path_factory, texts, block, text_last):
+    log = pd.DataFrame({"user": 'u "1"', "item": range(len(texts)), "correct": 1})
+    log.insert(3 if text_last else 0, "text", texts)
+    path = tmp_path_factory.mktemp("blocks") / "log.csv"
+    path.write_bytes(csv(log).replace(b'"u ""1"""', b'u "1'))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "MAX_ROW_CHARACTERS", block)
+        patch.setattr(delimited, "_HEAD_CHARACTERS", 23)
+        assert steps(read_responses(path)) == [('u "1', str(n), "", 1) for n in range(len(texts))]
 
 
 def test_folder_names_schools_after_files(tmp_path):
@@ -161,9 +185,9 @@ def test_workbook_reads_each_visible_sheet_that_holds_a_log(tmp_path):
     assert read_responses(tmp_path / "log.xlsx").schools == ["North", "South"]
 
 
-def test_rows_hidden_by_an_unclosed_quote_are_counted(tmp_path):
+def test_rows_hidden_by_stray_quotes_are_counted(tmp_path):
     table = read(
-        tmp_path, '1,A,u,p,,1,"oops', "2,A,u,q,,1,", "3,A,u,r,,1,", header=f"{HEADER},text"
+        tmp_path, '1,A,u,p,,1,"oops', "2,A,u,q,,1,", '3,A,u,r,,1,5"', header=f"{HEADER},text"
     )
     assert "2 line breaks inside quoted cells" in notes(table)
 
@@ -179,6 +203,7 @@ BROKEN = {
     "pointer.csv": (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
     "ragged.csv": (f"{HEADER}\n1,A,u,p,,1\n\n2,A,u,p,x,y,1\n".encode(), "row 4 has 7 cells"),
     "cut.csv": (f"{HEADER}\n1,A,u,p,,1\n2,A,u".encode(), "row 3 has 3 cells"),
+    "quote.csv": (f'{HEADER}\n1,A,u,p,,1\n2,A,u,p,,"1\n3,A,u,p,,1'.encode(), "row 3 opens a quote"),
     "old.xls": (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "Save it as xlsx"),
     "two.zip": (zipped({"a.csv": csv(), "b.csv": csv()}), "exactly one"),
     "hollow.xlsx": (zipped({"xl/workbook.xml": "<"}), "damaged"),
@@ -223,6 +248,6 @@ def test_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
 
 
 def test_endless_row_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_ROW_BYTES", 200_000)
-    with pytest.raises(KtbenchError, match="row longer than"):
+    monkeypatch.setattr(limits, "MAX_ROW_CHARACTERS", 200_000)
+    with pytest.raises(KtbenchError, match=r"row 3 .* longer than"):
         read(tmp_path, "1,A,u,p,,1", "2,A,u," + "p" * 1_000_000 + ",,1")
