@@ -1,0 +1,51 @@
+"""`ktbench publish`: send stored results to Weights & Biases."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ktbench.cli.console import say, stderr
+from ktbench.reporting.wandb_settings import DEFAULT_PROJECT
+
+ProjectOption = Annotated[
+    str, typer.Option("--project", envvar="WANDB_PROJECT", help="The W&B project.")
+]
+EntityOption = Annotated[
+    str | None,
+    typer.Option("--entity", envvar="WANDB_ENTITY", help="The W&B team or user, if not your own."),
+]
+
+
+class Mode(StrEnum):
+    ONLINE = "online"
+    OFFLINE = "offline"
+
+
+def publish(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A result folder.")],
+    project: ProjectOption = DEFAULT_PROJECT,
+    entity: EntityOption = None,
+    mode: Annotated[
+        Mode, typer.Option("--wandb", help="Offline writes W&B's files under DIR/wandb.")
+    ] = Mode.ONLINE,
+) -> None:
+    """Send stored results to Weights & Biases. Repeating it sends only what is new."""
+    from ktbench.experiment.store import load_runs
+    from ktbench.reporting.wandb_publish import Publisher
+
+    runs = load_runs([folder])
+    with (
+        Publisher(folder, mode.value, project, entity, strict=True) as publisher,
+        stderr.status(f"Publishing {len(runs)} runs"),
+    ):
+        for run in runs:
+            publisher.send(run)
+        publisher.send_summary(runs)
+        reports = publisher.save_reports() if mode is Mode.ONLINE else []
+    print(publisher.outcome())
+    if reports is None:
+        say('For a ready W&B report, install the extra and repeat: pip install ".[workspaces]"')
+    for address in reports or []:
+        print(f"Report: {address}")

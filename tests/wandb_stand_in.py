@@ -1,0 +1,230 @@
+"""A stand-in for the W&B server on 127.0.0.1: as much as the real client needs to talk to it."""
+
+import gzip
+import json
+import re
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
+
+import pytest
+
+ENTITY = "team"
+API_KEY = "0" * 40
+PAGE = 50
+MOMENT = "2025-01-01T00:00:00"
+
+
+@dataclass
+class ServedRun:
+    id: str
+    project: str
+    name: str = ""
+    group: str | None = None
+    job_type: str | None = None
+    state: str = "running"
+    config: dict = field(default_factory=dict)
+    summary: dict = field(default_factory=dict)
+    history: dict = field(default_factory=dict)
+    files: dict = field(default_factory=dict)
+
+
+class Refusal(Exception):
+    """An HTTP status and a message."""
+
+
+class StandIn(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.runs = {}
+        self.deleted = set()
+        self.reports = []
+        self.operations = []
+        self.received = []
+        """The body of every request."""
+        self.refuse = {}
+        """An HTTP status for an operation, or for "file_stream"."""
+        self.stall = set()
+        """Operations that get no answer."""
+        self.closing = threading.Event()
+
+    def runs_of(self, job_type):
+        return [run for run in self.runs.values() if run.job_type == job_type]
+
+    def handle_error(self, request, client_address):
+        """A client that was stopped in mid-request is expected."""
+
+    def answer(self, path, body):
+        self.received.append(body)
+        parts = unquote(path).strip("/").split("/")
+        if parts[0] == "upload":
+            if parts[1] in self.runs:
+                self.runs[parts[1]].files["/".join(parts[2:])] = body
+            return {}
+        request = json.loads(body)
+        if parts[-1] == "file_stream":
+            operation, arguments = "file_stream", {"run": parts[-2], **request}
+        else:
+            operation = re.search(r"(?:query|mutation)\s+(\w+)", request["query"])[1]
+            arguments = request.get("variables") or {}
+        self.operations.append(operation)
+        if operation in self.stall:
+            self.closing.wait()
+        if operation in self.refuse:
+            raise Refusal(self.refuse[operation], "refused by the stand-in")
+        if not hasattr(self, f"on_{operation}"):
+            raise Refusal(400, f"the stand-in does not know {operation}")
+        return {"data": getattr(self, f"on_{operation}")(**arguments)}
+
+    def on_Viewer(self):
+        user = {"id": "1", "entity": ENTITY, "username": "someone", "email": None}
+        # An account that asks for code to be saved, which ktbench must not obey.
+        return {
+            "viewer": {**user, "flags": '{"code_saving_enabled": true}', "teams": {"edges": []}}
+        }
+
+    on_GetDefaultEntity = on_Viewer
+
+    def on_ServerFeaturesQuery(self):
+        return {"serverInfo": {"features": []}}
+
+    def on_UpsertBucket(self, id=None, name=None, project=None, config=None, **given):
+        name = name or id
+        if name in self.deleted:
+            raise Refusal(409, f"run {name} was previously created and deleted")
+        run = self.runs.setdefault(name, ServedRun(name, project))
+        run.name = given.get("displayName") or run.name
+        run.group = given.get("groupName") or run.group
+        run.job_type = given.get("jobType") or run.job_type
+        if config:
+            run.config = {key: item["value"] for key, item in json.loads(config).items()}
+        home = {"id": "1", "name": run.project, "entity": {"id": "1", "name": ENTITY}}
+        bucket = {"id": name, "name": name, "displayName": run.name, "project": home}
+        return {"upsertBucket": {"bucket": bucket, "inserted": True}}
+
+    def on_file_stream(self, run, files=None, complete=False, exitcode=0, **_):
+        run = self.runs[run]
+        for name, chunk in (files or {}).items():
+            lines = chunk["content"]
+            if name == "wandb-history.jsonl":
+                run.history |= dict(enumerate(map(json.loads, lines), chunk["offset"]))
+            elif name == "wandb-summary.json":
+                run.summary = json.loads(lines[-1])
+            else:
+                run.files[name] = "".join(lines).encode()
+        if complete:
+            run.state = "failed" if exitcode else "finished"
+
+    def on_CreateRunFiles(self, run, files, **_):
+        files = [{"name": name, "uploadUrl": f"{self.url}/upload/{run}/{name}"} for name in files]
+        return {"createRunFiles": {"runID": run, "uploadHeaders": [], "files": files}}
+
+    def on_ArtifactType(self, **_):
+        return {"project": None}
+
+    def on_CreateArtifact(self, **_):
+        """A table is also saved as an artifact. Claiming to have it spares four more calls."""
+        artifact = {"id": "1", "state": "COMMITTED", "artifactSequence": {"latestArtifact": None}}
+        return {"createArtifact": {"artifact": artifact}}
+
+    def on_Runs(self, project, entity, filters, cursor=None, perPage=PAGE, **_):
+        runs = [run for run in list(self.runs.values()) if run.project == project]
+        if entity != ENTITY or not runs:
+            return {"project": None}
+        for key, value in json.loads(filters).items():
+            runs = [run for run in runs if run.config.get(key.removeprefix("config.")) == value]
+        start = int(cursor or 0)
+        end = start + min(perPage, PAGE)
+        edges = [
+            {"node": _node(run), "cursor": str(number)}
+            for number, run in enumerate(runs[start:end], start + 1)
+        ]
+        page = {"edges": edges, "pageInfo": {"endCursor": str(end), "hasNextPage": end < len(runs)}}
+        return {"project": {"runCount": len(runs), "readOnly": False, "runs": page}}
+
+    def on_DeleteRun(self, id, **_):
+        del self.runs[id]
+        self.deleted.add(id)
+        return {"deleteRun": {"clientMutationId": None}}
+
+    def on_GetProjects(self, **_):
+        page = {"__typename": "PageInfo", "endCursor": None, "hasNextPage": False}
+        return {"models": {"pageInfo": page, "edges": []}}
+
+    def on_CreateProject(self, **_):
+        return {"upsertModel": None}
+
+    def on_ProjectInternalId(self, **_):
+        return {"project": {"id": "1", "internalId": "1"}}
+
+    def on_ProjectViews(self, **_):
+        edges = [{"node": report, "cursor": report["id"]} for report in self.reports]
+        return {"project": {"allViews": {"edges": edges, "pageInfo": {"hasNextPage": False}}}}
+
+    def on_upsertView(self, entityName, projectName, **view):
+        home = {"id": "1", "name": projectName, "entityName": entityName}
+        view |= {"id": f"view{len(self.reports)}", "project": home, "updatedAt": MOMENT}
+        self.reports.append(view)
+        return {"upsertView": {"view": view, "inserted": True}}
+
+
+def _node(run):
+    return {
+        "id": run.id,
+        "name": run.id,
+        "projectId": "1",
+        "displayName": run.name,
+        "state": run.state,
+        "group": run.group,
+        "jobType": run.job_type,
+        "config": json.dumps({key: {"value": value} for key, value in run.config.items()}),
+        "summaryMetrics": json.dumps(run.summary),
+        "systemMetrics": "{}",
+        "sweepName": None,
+        "tags": [],
+    }
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if self.headers.get("Content-Encoding") == "gzip":
+            body = gzip.decompress(body)
+        try:
+            status, answer = 200, self.server.answer(self.path, body)
+        except Refusal as refusal:
+            status, answer = refusal.args[0], {"errors": [{"message": refusal.args[1]}]}
+        content = json.dumps(answer).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content)
+
+    do_PUT = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def stand_in(home):
+    """A running stand-in, with the client aimed at it and kept from the user's own W&B files."""
+    with StandIn() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WANDB_BASE_URL", server.url)
+        patch.setenv("WANDB_API_KEY", API_KEY)
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("NETRC", str(home / "netrc"))
+        for name in ("CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+            patch.setenv(f"WANDB_{name}", str(home))
+        for name in ("ENTITY", "PROJECT", "IDENTITY_TOKEN_FILE"):
+            patch.delenv(f"WANDB_{name}", raising=False)
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.closing.set()
+            server.shutdown()
