@@ -19,6 +19,7 @@ from ktbench.experiment.record import Predictions, Run, RunInfo, StrategyInfo
 
 _REPLICATES = 200
 _STRATEGY = StrategyInfo(label="simulated", methods=(), regime="pooled", keeps_student_data=False)
+_BLANK = RunInfo.model_construct(strategy=_STRATEGY, stages=(None,))
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class World:
     """Luck is a standard deviation, in units that move AUROC by about a quarter as much."""
 
     name: str
-    schools: int = 3
-    students: int = 16
+    schools: int = 1
+    students: int = 30
     """Per school and fold."""
     folds: int = 5
     seeds: int = 1
@@ -42,9 +43,9 @@ class World:
 
 
 WORLDS = (
-    World("1 seed"),
-    World("1 seed, 6 students a fold", students=6),
-    World("1 seed, 1 school of 300 a fold", schools=1, students=300, folds=2),
+    World("1 seed, 3 schools of 16 a fold", schools=3, students=16),
+    World("1 seed, 3 schools of 6 a fold", schools=3, students=6),
+    World("1 seed, 1 school of 150 a fold", students=150, folds=2),
     World("1 seed, 8 equal strategies", equals=8),
     World("1 seed, luck by fold", training_luck=0.08),
     World("2 seeds", seeds=2),
@@ -52,7 +53,8 @@ WORLDS = (
     World("3 seeds, luck by fold", seeds=3, training_luck=0.08),
     World("2 seeds, luck shared by folds", seeds=2, seed_luck=0.04),
     World("5 seeds, luck shared by folds", seeds=5, seed_luck=0.04),
-    World("3 of 6 orders", orders=3, order_luck=0.04),
+    World("3 of 6 orders", schools=3, students=16, folds=2, orders=3, order_luck=0.06),
+    World("6 of 6 orders", schools=3, students=16, folds=2, orders=6, order_luck=0.06),
 )
 
 
@@ -138,10 +140,7 @@ def _run(order: tuple[str, ...], fold: int, seed: int, predictions: dict[str, Pr
     return Run(info, predictions)
 
 
-_BLANK = RunInfo.model_construct(strategy=_STRATEGY, stages=(None,))
-
-
-def main(trials: int = 400) -> None:
+def main(trials: int = 150) -> None:
     print("| Simulation | Score covered | Difference covered | Equals called different |")
     print("|:--|--:|--:|--:|")
     for number, world in enumerate(WORLDS):

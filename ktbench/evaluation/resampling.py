@@ -28,8 +28,10 @@ def draw_students(students: int, replicates: int, rng: np.random.Generator) -> n
     understate the variance by 1/students, and a fold of a small school has only a handful.
     """
     draws = np.ones((1 + replicates, students), np.uint8)
-    for row in draws[1:] if students > 1 else ():
-        row[:] = np.bincount(rng.integers(students, size=students - 1), minlength=students)
+    step = max(1, _MOST_CELLS_AT_ONCE // students)
+    for first in range(1, len(draws), step):
+        block = draws[first : first + step]
+        block[:] = rng.multinomial(max(1, students - 1), [1 / students] * students, len(block))
     return draws
 
 

@@ -86,7 +86,7 @@ def _markdown(board: Leaderboard) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return text.translate(_LATEX_ESCAPES).replace("--", "-{}-")
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX_ESCAPES))
 
 
 def _latex_number(text: str) -> str:

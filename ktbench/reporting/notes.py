@@ -114,7 +114,7 @@ def _grid(setup: Setup, comparison: Comparison) -> Iterator[str]:
         )
     per_fold = Counter(cell.fold for cell in cells)
     if len(per_fold) < setup.folds:
-        yield f"Only {len(per_fold)} of the {setup.folds} folds are scored."
+        yield f"Scores rest on only {len(per_fold)} of the {setup.folds} folds."
     if len(set(per_fold.values())) > 1:
         yield "Some folds have more runs than others, and so weigh more in the means."
 
@@ -140,9 +140,11 @@ def _intervals(comparison: Comparison) -> str:
     seeds, orders = len({cell.seed for cell in comparison.cells}), len(comparison.orders)
     reflected, remarks = ["the sample of test students"], []
     if seeds == 1:
-        remarks.append("With one seed, they leave out how much another would shift every score.")
+        remarks.append("With one seed, they leave out the luck of training (--seeds 3 adds it).")
     else:
         reflected.append(counted(seeds, "seed"))
+        if seeds == 2:
+            remarks.append("Two seeds measure the luck of training only roughly.")
     if share_of_orders_run(comparison.cells) == 1:
         if orders > 1:
             remarks.append(f"All {orders} school orders were run, so none is left to chance.")

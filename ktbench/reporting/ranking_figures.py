@@ -90,7 +90,7 @@ def _strategy_rows(frame: pd.DataFrame, count: int) -> tuple[Figure, np.ndarray,
     """Axes side by side with a line per strategy, under the leaderboard's headings."""
     labels, heights = [], {}
     for heading, records in display.grouped(frame).items():
-        labels.append(heading)
+        labels.append(heading.upper())
         for record in records:
             heights[record["strategy"]] = len(labels)
             labels.append(label(record["strategy"]))
@@ -104,7 +104,7 @@ def _strategy_rows(frame: pd.DataFrame, count: int) -> tuple[Figure, np.ndarray,
     row[0].tick_params(axis="y", length=0)
     for height, text in enumerate(row[0].get_yticklabels()):
         if height not in heights.values():
-            text.set(color=GREY, style="italic")
+            text.set(color=GREY, size=7.5)
     return figure, row, heights
 
 

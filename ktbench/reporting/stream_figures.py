@@ -83,13 +83,13 @@ def streams(rows: Sequence[Row], order: tuple[str, ...], looks: Palette) -> Figu
     steps = np.arange(1, len(order) + 1)
     for row in rows:
         matrix, look = mean_matrix(row.compared, order), looks[row.name]
-        final_stage = row.compared[0].info.model_copy(update={"order": order}).final_stage
+        info = next(run.info for run in row.compared if run.info.order == order)
         for axes, school in zip(grid, schools, strict=True):
             if row.strategy.regime == "sequential":
                 every = math.ceil(len(order) / 5)
                 axes.plot(steps, matrix[1:, school], **look, markersize=4, markevery=every)
             else:
-                level = matrix[final_stage(order[school]), school]
+                level = matrix[info.final_stage(order[school]), school]
                 axes.plot([0.7, len(order) + 0.3], [level] * 2, "--", **look, ms=4, linewidth=1)
     across = grid[0].get_gridspec().ncols
     for index, (axes, school) in enumerate(zip(grid, schools, strict=True)):

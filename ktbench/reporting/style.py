@@ -37,6 +37,7 @@ _SETTINGS = {
     "axes.edgecolor": "#999999",
     "axes.axisbelow": True,
     "axes.formatter.useoffset": False,
+    "figure.constrained_layout.wspace": 0.05,
     "grid.color": "#e8e8e8",
     "legend.frameon": False,
     "lines.linewidth": 1.3,
@@ -93,7 +94,8 @@ def panels(
 def add_legend(figure: Figure, looks: Palette, names: Sequence[str]) -> None:
     """Above the panels; the figure grows to make room."""
     labels = [label(name) for name in names]
-    columns = min(len(names), 100 // (max(map(len, labels)) + 8))
+    widest = sorted((len(text) + 8 for text in labels), reverse=True)
+    columns = sum(total <= 105 for total in itertools.accumulate(widest))
     handles = [Line2D([], [], **looks[name]) for name in names]
     legend = figure.legend(handles, ["-"] * len(names), loc="outside upper center", ncols=columns)
     # Set afterwards, as some versions drop a label that starts with an underscore.

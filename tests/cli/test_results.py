@@ -1,0 +1,51 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from ktbench.cli.leaderboard import Format, leaderboard
+from ktbench.cli.report import report
+from ktbench.errors import KtbenchError
+from ktbench.reporting.leaderboard import build_leaderboards
+from tests.made_up_runs import EWC, NAIVE, MadeUp, made_up_runs, save_runs
+
+
+def test_the_leaderboard_merges_folders_without_torch_or_matplotlib(tmp_path):
+    folders = [save_runs(tmp_path / s.label, made_up_runs([s])) for s in (NAIVE, EWC)]
+    script = (
+        "import sys; from ktbench.cli.main import app;"
+        "app(sys.argv[1:], standalone_mode=False);"
+        "assert not {'torch', 'matplotlib', 'wandb'} & set(sys.modules)"
+    )
+    command = [sys.executable, "-c", script, "leaderboard", *folders, "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    strategies = [row["strategy"] for row in json.loads(done.stdout)]
+    assert strategies == ["ewc", "naive", "running-average"]
+
+
+def test_a_wandb_address_is_ranked_from_its_published_runs(monkeypatch, capsys):
+    def published(address):
+        return build_leaderboards(made_up_runs([NAIVE], benchmark=address))
+
+    monkeypatch.setattr("ktbench.reporting.wandb_query.published_leaderboards", published)
+    leaderboard(["wandb://team/project"], Format.json)
+    assert json.loads(capsys.readouterr().out)[0]["benchmark"] == "wandb://team/project"
+    with pytest.raises(KtbenchError, match="Give it alone"):
+        leaderboard(["wandb://team/project", "results"])
+
+
+@pytest.mark.parametrize("out", [None, "elsewhere"])
+def test_the_report_goes_to_the_results_or_to_out(tmp_path, capsys, out):
+    folder = save_runs(tmp_path / "results", made_up_runs([MadeUp("wild", fails_on_folds=(0, 1))]))
+    report([folder], out and tmp_path / out)
+    page = tmp_path / (out or "results") / "report.html"
+    assert capsys.readouterr().out == f"{page}\n"
+    assert list(tmp_path.rglob("report.html")) == [page]
+
+
+def test_a_folder_without_results_is_named_and_left_alone(tmp_path):
+    with pytest.raises(KtbenchError, match="No results in"):
+        report([tmp_path / "typo"])
+    assert list(tmp_path.iterdir()) == []
