@@ -1,0 +1,1 @@
+"""The named benchmarks, one TOML file each."""

@@ -17,7 +17,41 @@ if not (Path(__file__).parent / "strategies").is_dir():
 
 _HOMES = {
     "KtbenchError": "errors",
+    "KtbenchWarning": "errors",
+    # Data
     "ResponseTable": "data.table",
+    "read_responses": "data.read",
+    "simulate": "data.simulate",
+    # Your own Avalanche loop
+    "Recipe": "recipe",
+    "get_recipe": "recipe",
+    "make_benchmark": "scenario",
+    "make_model": "models.build",
+    "make_method": "training.strategy",
+    "ResponseLoss": "training.criterion",
+    "SchoolTrainer": "training.trainer",
+    "SchoolScores": "evaluation.metrics",
+    "ScoreMatrix": "evaluation.metrics",
+    "WandbLogger": "reporting.wandb_logger",
+    # Writing a method or a model
+    "IGNORED": "data.windows",
+    "KnowledgeTracer": "models.base",
+    "log_odds": "models.base",
+    "Method": "training.method",
+    "option": "training.method",
+    "Regulariser": "training.penalty",
+    "QuadraticPull": "training.penalty",
+    "PathRegulariser": "training.path",
+    "Rehearsal": "training.buffer",
+    "WindowBuffer": "training.buffer",
+    "Curvature": "training.curvature",
+    "fisher_diagonal": "training.importance",
+    "output_sensitivity": "training.importance",
+    "flat_gradient": "training.gradients",
+    "set_gradient": "training.gradients",
+    # Grids and their results
+    "run_benchmark": "experiment.benchmark",
+    "load_leaderboard": "reporting.leaderboard",
 }
 __all__ = sorted(_HOMES)
 

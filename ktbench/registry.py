@@ -1,7 +1,5 @@
 """Finding strategies and models by name: built in, or installed through entry points."""
 
-import hashlib
-import inspect
 from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
@@ -37,13 +35,3 @@ class Registry:
         for entry in entry_points(group=self._group):
             targets.setdefault(entry.name, set()).add(entry.value)
         return targets
-
-
-def source_hash(*definitions: Any) -> str:
-    """A hash of the modules that hold these classes or functions, whatever their line ends."""
-    sources = (inspect.getsource(inspect.getmodule(each) or each) for each in definitions)
-    return text_hash("".join(sources))
-
-
-def text_hash(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,6 +1,5 @@
 """A response table as an Avalanche benchmark, with one experience per school."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +9,7 @@ from avalanche.benchmarks.utils import DataAttribute, TaskAwareClassificationDat
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from ktbench.data.folds import SPLITS, TEST, shuffled_rank, split_students
+from ktbench.data.folds import SPLITS, TEST, school_order, shuffled_rank, split_students
 from ktbench.data.table import UNANSWERED, ResponseTable
 from ktbench.data.vocabulary import Vocabulary
 from ktbench.data.windows import IGNORED, school_steps
@@ -97,16 +96,6 @@ def make_benchmark(
         )
     streams = {name: [experiences[name, school] for school in order] for name in SPLITS}
     return SchoolBenchmark(streams, vocabulary, test_responses)
-
-
-def school_order(schools: Sequence[str | int]) -> list[str]:
-    order = [str(school) for school in schools]
-    if not order:
-        raise KtbenchError("No school was named.")
-    school, count = Counter(order).most_common(1)[0]
-    if count > 1:
-        raise KtbenchError(f"School {school!r} is named {count} times; each is learned once.")
-    return order
 
 
 def alone(experiences: Sequence[SchoolExperience], position: int) -> SchoolExperience:

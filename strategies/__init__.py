@@ -1,0 +1,1 @@
+"""The built-in methods, one a file. Each uses the public API alone, as a user's file would."""

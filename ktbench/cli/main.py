@@ -7,6 +7,11 @@ import typer
 
 from ktbench import __version__
 from ktbench.cli.console import print_warning, say
+from ktbench.cli.data import data
+from ktbench.cli.leaderboard import leaderboard
+from ktbench.cli.publish import publish
+from ktbench.cli.report import report
+from ktbench.cli.run import run
 from ktbench.errors import KtbenchError, KtbenchWarning
 
 app = typer.Typer(
@@ -15,6 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+for command in (data, run, leaderboard, report, publish):
+    app.command()(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -26,6 +33,8 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 def main() -> None:
+    # A school named École must not crash the output of an ASCII terminal.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.showwarning = print_warning
     warnings.simplefilter("default", KtbenchWarning)
     try:

@@ -1,7 +1,8 @@
-"""Splitting one school's students into training, validation and test students."""
+"""Which schools take part, and which of their students train, validate and test."""
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -59,3 +60,13 @@ def split_students(
 
 def _parts(folds: int) -> int:
     return folds if folds > 1 else _PARTS_OF_A_HOLD_OUT
+
+
+def school_order(schools: Sequence[str | int]) -> list[str]:
+    order = [str(school) for school in schools]
+    if not order:
+        raise KtbenchError("No school was named.")
+    school, count = Counter(order).most_common(1)[0]
+    if count > 1:
+        raise KtbenchError(f"School {school!r} is named {count} times; each is learned once.")
+    return order

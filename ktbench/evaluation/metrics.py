@@ -55,7 +55,9 @@ class SchoolScores(PluginMetric[dict[str, Scores]]):
         self._scores[experience.school] = scores
         self.probabilities[experience.school] = probability
         self._stream = experience.origin_stream.name
-        return self._values(strategy, scores.model_dump(), f"/Exp{experience.current_experience:03}")
+        return self._values(
+            strategy, scores.model_dump(), f"/Exp{experience.current_experience:03}"
+        )
 
     def after_eval(self, strategy: Any) -> list[MetricValue]:
         if not self._scores:

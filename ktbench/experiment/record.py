@@ -95,6 +95,14 @@ class Cost(_Stored):
     carried_bytes: int = 0
     """The most that was carried from one school to the next, besides the weights."""
 
+    def then(self, later: "Cost") -> "Cost":
+        return Cost(
+            seconds=self.seconds + later.seconds,
+            steps=self.steps + later.steps,
+            responses_seen=self.responses_seen + later.responses_seen,
+            carried_bytes=max(self.carried_bytes, later.carried_bytes),
+        )
+
 
 class RunInfo(_Stored):
     """A run without its predictions. Nothing here is at student level."""
@@ -116,7 +124,7 @@ class RunInfo(_Stored):
     epochs: tuple[Epoch, ...] = ()
     cost: Cost = Cost()
 
-    @cached_property
+    @property
     def id(self) -> str:
         return digest([self.setup.key, self.strategy.key, self.order, self.fold, self.seed])
 

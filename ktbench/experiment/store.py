@@ -21,16 +21,24 @@ def run_path(folder: Path, run_id: str) -> Path:
 
 
 def save_run(folder: Path, run: Run) -> None:
+    header = run.info.model_dump_json()
+    write_arrays(run_path(folder, run.info.id), _KIND, _VERSION, header, prediction_arrays(run))
+
+
+def load_run(path: Path) -> Run:
+    return run_from(path, *read_arrays(path, _KIND, _VERSION))
+
+
+def prediction_arrays(run: Run) -> dict[str, np.ndarray]:
     arrays: dict[str, np.ndarray] = {}
     for school, predictions in run.predictions.items():
         index = run.info.setup.schools.index(school)
         arrays |= {f"{index}/{name}": getattr(predictions, name) for name in _PER_RESPONSE}
         arrays |= {f"{index}/{stage}": row for stage, row in predictions.probability.items()}
-    write_arrays(run_path(folder, run.info.id), _KIND, _VERSION, run.info.model_dump_json(), arrays)
+    return arrays
 
 
-def load_run(path: Path) -> Run:
-    header, arrays = read_arrays(path, _KIND, _VERSION)
+def run_from(path: Path, header: str, arrays: dict[str, np.ndarray]) -> Run:
     try:
         info = RunInfo.model_validate_json(header)
     except ValidationError as error:
@@ -45,7 +53,7 @@ def load_run(path: Path) -> Run:
             },
         )
         for index, school in enumerate(info.setup.schools)
-        if info.failure is None
+        if f"{index}/correct" in arrays
     }
     return Run(info, predictions)
 

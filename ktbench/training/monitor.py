@@ -51,7 +51,9 @@ class Monitor(SupervisedPlugin):
             raise FloatingPointError(f"the loss is {loss} in epoch {epoch} of school {school}")
         scores = None
         if self._validation.responses:
-            (scores,) = score_schools(strategy.model, [self._validation], strategy.device)[0].values()
+            (scores,) = score_schools(strategy.model, [self._validation], strategy.device)[
+                0
+            ].values()
         self.epochs.append(
             Epoch(
                 stage=strategy.clock.train_exp_counter + 1,
@@ -63,7 +65,8 @@ class Monitor(SupervisedPlugin):
         )
         if scores is None or not self._patience:
             return
-        if scores.log_loss < self._best_loss:
+        strategy.epoch_is_best = scores.log_loss < self._best_loss
+        if strategy.epoch_is_best:
             self._best_loss, self._best_epoch = scores.log_loss, epoch
             self._best_weights = {k: v.clone() for k, v in strategy.model.state_dict().items()}
         elif epoch - self._best_epoch >= self._patience:

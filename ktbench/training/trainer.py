@@ -19,6 +19,7 @@ from ktbench.models.base import Effects
 from ktbench.recipe import Recipe, get_recipe
 from ktbench.training.batches import Batches
 from ktbench.training.criterion import ResponseLoss
+from ktbench.training.method import Method
 
 _WARMUP_START = 0.5
 
@@ -40,6 +41,7 @@ class SchoolTrainer(SupervisedTemplate):
         evaluator: EvaluationPlugin | None = None,
         seed: int = 0,
         device: str | torch.device = "cpu",
+        **template_options: Any,
     ) -> None:
         self.recipe = get_recipe(recipe)
         model.to(device)
@@ -53,12 +55,15 @@ class SchoolTrainer(SupervisedTemplate):
             device=device,
             plugins=list(plugins),
             evaluator=evaluator or quiet_evaluator(),
+            **template_options,
         )
         self.seed = seed
         self.rate = 1.0
-        """Multiplies the recipe's learning rate."""
+        """Multiplies the recipe's learning rate, until the end of the school."""
         self.responses = 0
         """How many responses an epoch on this school has: the mean loss's denominator."""
+        self.epoch_is_best = True
+        """False after an epoch whose weights early stopping would not keep."""
         self.prior_centres: dict[nn.Parameter, Tensor] = {}
         """Where each table stood when the school began. A prior centred at zero would erase
         the rows that this school never uses."""
@@ -78,6 +83,10 @@ class SchoolTrainer(SupervisedTemplate):
     def _after_training_exp(self, **kwargs: Any) -> None:
         self._reseed(0)
         super()._after_training_exp(**kwargs)
+        self.rate, self.epoch_is_best = 1.0, True
+        for plugin in self.plugins:
+            if isinstance(plugin, Method):
+                plugin.scratch.clear()
 
     def _reseed(self, step: int) -> None:
         seed = self._school_seed + step

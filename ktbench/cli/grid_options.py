@@ -1,0 +1,82 @@
+"""The options of the commands that train."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from ktbench.experiment.settings import Settings
+
+
+def _option(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False)
+
+
+BenchmarkArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[BENCHMARK]", help="A name from `ktbench list`, or a TOML file."),
+]
+DataOption = Annotated[str | None, _option("--data", "FILE", "The log, or a folder of logs.")]
+SchoolsOption = Annotated[str | None, _option("--schools", "A,B,C", "The schools, in order.")]
+StrategiesOption = Annotated[
+    str | None,
+    _option("--strategies", "NAME|FILE.py,...", "Such as naive,ewc:strength=3,ewc+replay,mine.py."),
+]
+ModelOption = Annotated[str | None, _option("--model", "NAME", "sakt (the default) or logistic.")]
+OrdersOption = Annotated[str | None, _option("--orders", "given|all|N", "School orders to run.")]
+FoldsOption = Annotated[int | None, _option("--folds", "N", "Default 5; 1 holds out a fifth.")]
+SeedsOption = Annotated[int | None, _option("--seeds", "N", "Repeats with other seeds. Default 1.")]
+EpochsOption = Annotated[int | None, _option("--epochs", "N", "The most epochs per school.")]
+SetOption = Annotated[
+    list[str] | None,
+    _option("--set", "KEY=VALUE", "A recipe setting (width=64) or an option (ewc.strength=3)."),
+]
+SettingsOption = Annotated[
+    Path | None, _option("--settings", "FILE", "Take the [set] table of this file, as from `tune`.")
+]
+JobsOption = Annotated[int | None, _option("--jobs", "N", "Worker processes. Default: one a core.")]
+DeviceOption = Annotated[str, _option("--device", "D", "auto (default), cpu, cuda, cuda:N or mps.")]
+SchedulerOption = Annotated[
+    str | None, _option("--scheduler", "ADDRESS", "A Dask scheduler. Its workers get the data.")
+]
+OutOption = Annotated[Path | None, _option("--out", "DIR", "The result folder.")]
+
+
+def typed_changes(pairs: list[str] | None, epochs: int | None) -> dict[str, Any]:
+    from ktbench.training.spec import split_setting
+
+    changes: dict[str, Any] = dict(split_setting(pair) for pair in pairs or [])
+    return changes if epochs is None else changes | {"epochs": epochs}
+
+
+def chosen_settings(
+    benchmark: str | None,
+    data: str | None,
+    reading: dict[str, Any],
+    settings_file: Path | None,
+    changes: dict[str, Any],
+    *,
+    schools: str | None,
+    strategies: str | None,
+    **keys: Any,
+) -> "Settings":
+    from ktbench.experiment import settings as loader
+
+    base = loader.starting_settings(benchmark, data)
+    if settings_file is not None:
+        base = base.changed(loader.load_settings(settings_file).set)
+    return loader.with_user_changes(
+        base,
+        changes,
+        read=base.read.model_dump() | reading,
+        schools=loader.listed(schools),
+        strategies=loader.listed(strategies),
+        **keys,
+    )
+
+
+def default_folder(name: str) -> Path:
+    """Under `results/`, whatever characters the name holds."""
+    safe = "".join(char if char.isalnum() or char in "-_" else "_" for char in name)
+    return Path("results") / (safe[:100] or "run")

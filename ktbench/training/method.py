@@ -1,0 +1,107 @@
+"""The base of continual-learning methods: an Avalanche plugin with options and explicit state."""
+
+import inspect
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, ClassVar, get_origin
+
+from avalanche.core import SupervisedPlugin
+from pydantic import BaseModel, Field, create_model
+from pydantic.fields import FieldInfo
+
+from ktbench.errors import KtbenchError, unknown_name
+from ktbench.experiment.record import Regime
+from ktbench.recipe import STRICT, validated
+
+HOOKS = frozenset(name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_")))
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    """A tuple is a range, on a log scale if it is positive; a list holds the choices."""
+
+    values: tuple[float, float] | list[Any]
+
+
+def option(
+    default: Any,
+    help: str = "",
+    *,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    search: tuple[float, float] | list[Any] | None = None,
+) -> Any:
+    """Declare a method's option. `ktbench tune` tries the range or the choices in `search`."""
+    field = Field(default, description=help, ge=minimum, le=maximum)
+    if search is not None:
+        field.metadata.append(SearchSpace(search))
+    return field
+
+
+class Method(SupervisedPlugin):
+    """Subclass this, annotate options, and define Avalanche's hooks.
+
+    What must reach the next school goes in `state`, as tensors and JSON values by name. What is
+    needed within one school goes in `scratch`, which is emptied when that school ends.
+    """
+
+    keeps_student_data: ClassVar[bool] = False
+    """Whether `state` holds students' responses."""
+    idle_on_first_school: ClassVar[bool] = False
+    """A promise that nothing but `after_training_exp` matters on the first school. That school
+    is then trained once for all the methods that promise it."""
+    regime: ClassVar[Regime] = "sequential"
+    template: ClassVar[type | None] = None
+    """A subclass of `SchoolTrainer` to train with, for a method that changes the loop itself."""
+    Options: ClassVar[type[BaseModel]] = create_model("Options", __config__=STRICT)
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        require_known_hooks(cls)
+        fields: dict[str, Any] = {}
+        inherited = cls.Options.model_fields
+        annotations = inspect.get_annotations(cls, eval_str=True)
+        for name, value in list(vars(cls).items()):
+            if name in annotations and not hasattr(Method, name) and not name.startswith("_"):
+                if get_origin(annotations[name]) is not ClassVar:
+                    fields[name] = (annotations[name], value)
+            elif name in inherited:
+                fields[name] = (inherited[name].rebuild_annotation(), value)
+            elif isinstance(value, FieldInfo):
+                raise KtbenchError(
+                    f"The option {cls.__name__}.{name} needs a type: `{name}: float`."
+                )
+            elif not hasattr(Method, name):
+                _require_no_near_miss(cls, name, _DECLARATIONS)
+        cls.Options = create_model("Options", __base__=cls.Options, **fields)
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        vars(self).update(validated(self.Options, options, "option"))
+        self.state: dict[str, Any] = {}
+        self.scratch: dict[str, Any] = {}
+
+
+_DECLARATIONS = ("keeps_student_data", "idle_on_first_school")
+
+
+def require_known_hooks(plugin: type) -> None:
+    """Avalanche never calls a misspelt hook, and the method would silently be naive."""
+    for name, value in vars(plugin).items():
+        if inspect.isfunction(value) and name not in HOOKS and name.lstrip("_") == name:
+            if name.startswith(("before", "after")):
+                raise unknown_name(f"hook in {plugin.__name__}:", name, HOOKS)
+            _require_no_near_miss(plugin, name, HOOKS)
+
+
+def _require_no_near_miss(owner: type, name: str, known: Any) -> None:
+    if close := get_close_matches(name, known, n=1, cutoff=0.88):
+        raise KtbenchError(f"{owner.__name__}.{name} looks misspelt. Did you mean {close[0]!r}?")
+
+
+def search_spaces(method: type[Method]) -> dict[str, SearchSpace]:
+    fields = method.Options.model_fields.items()
+    return {
+        name: space for name, field in fields for space in field.metadata
+        if isinstance(space, SearchSpace)
+    }  # fmt: skip

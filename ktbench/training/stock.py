@@ -1,0 +1,65 @@
+"""What is known of Avalanche 0.6's own plugins on per-response outputs."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+_VIEW = "its buffer is a view that keeps each earlier school's whole dataset alive"
+
+
+@dataclass(frozen=True)
+class StockPlugin:
+    trouble: str | None
+    keeps_student_data: bool = False
+    defaults: dict[str, Any] = field(default_factory=dict)
+    strength: str | None = None
+    """The option that switches it off at zero."""
+
+
+STOCK_PLUGINS = {
+    "AGEMPlugin": StockPlugin(
+        f"{_VIEW}; use agem", True, {"patterns_per_experience": 50, "sample_size": 32}
+    ),
+    "EWCPlugin": StockPlugin(
+        "it squares the gradient of the batch mean, so importances depend on batch size; use ewc",
+        defaults={"ewc_lambda": 1.0},
+        strength="ewc_lambda",
+    ),
+    "FromScratchTrainingPlugin": StockPlugin(None),
+    "GDumbPlugin": StockPlugin(f"{_VIEW}, and it balances placeholder classes; use gdumb", True),
+    "GEMPlugin": StockPlugin(
+        "it needs the quadprog package; use gem",
+        True,
+        {"patterns_per_experience": 50, "memory_strength": 0.5},
+    ),
+    "LFLPlugin": StockPlugin(
+        "it turns dropout off, counts padding and needs a model with get_features",
+        defaults={"lambda_e": 1.0},
+        strength="lambda_e",
+    ),
+    "LwFPlugin": StockPlugin(
+        "its teacher keeps dropout on and its loss grows with the window; use lwf", strength="alpha"
+    ),
+    "MASPlugin": StockPlugin(
+        "it takes the gradient of the batch mean, with dropout on; use mas", strength="lambda_reg"
+    ),
+    "MIRPlugin": StockPlugin(
+        f"it can equal naive on right-or-wrong targets, and {_VIEW}", True, {"batch_size_mem": 16}
+    ),
+    "ReplayPlugin": StockPlugin(f"{_VIEW}; use replay", True),
+    "RWalkPlugin": StockPlugin(
+        "it turns dropout off, and fails on a first school of under 10 steps; use rwalk",
+        strength="ewc_lambda",
+    ),
+    "SynapticIntelligencePlugin": StockPlugin(
+        "on a CPU it equals naive at any strength; use si",
+        defaults={"si_lambda": 1.0},
+        strength="si_lambda",
+    ),
+}
+
+
+def stock_plugin_name(name: str) -> str | None:
+    """`EWC` and `EWCPlugin` both name Avalanche's plugin; `ewc` is ours."""
+    if f"{name}Plugin" in STOCK_PLUGINS:
+        return f"{name}Plugin"
+    return name if name.endswith("Plugin") and name.isidentifier() else None

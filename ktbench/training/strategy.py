@@ -1,0 +1,246 @@
+"""Turning a typed strategy into Avalanche plugins and a template."""
+
+import contextlib
+import inspect
+import json
+import linecache
+import sys
+import traceback
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from avalanche.core import BasePlugin
+from avalanche.training import plugins as stock_plugins
+from avalanche.training.templates import SupervisedTemplate
+
+from ktbench.errors import KtbenchError, KtbenchWarning, unknown_name
+from ktbench.experiment.record import MethodInfo, StrategyInfo
+from ktbench.files import digest
+from ktbench.recipe import validated
+from ktbench.source import source_hash
+from ktbench.training.method import Method, require_known_hooks
+from ktbench.training.spec import METHODS, MethodSpec, StrategySpec, parse_strategy
+from ktbench.training.stock import STOCK_PLUGINS, StockPlugin
+from ktbench.training.trainer import SchoolTrainer
+
+_SET_BY_TRAINER = frozenset(inspect.signature(SupervisedTemplate.__init__).parameters)
+_REPLACED_BY_TRAINER = ("train_dataset_adaptation", "make_train_dataloader", "make_optimizer")
+
+
+@dataclass(frozen=True)
+class Part:
+    """One method of a strategy: a `Method`, or a plain Avalanche plugin or template."""
+
+    name: str
+    cls: type
+    options: dict[str, Any]
+
+    @property
+    def is_template(self) -> bool:
+        return issubclass(self.cls, SupervisedTemplate)
+
+    @property
+    def stock(self) -> StockPlugin | None:
+        return STOCK_PLUGINS.get(self.name)
+
+    @property
+    def keeps_student_data(self) -> bool:
+        if self.stock:
+            return self.stock.keeps_student_data
+        return bool(getattr(self.cls, "keeps_student_data", True))
+
+    def plugin(self) -> Any:
+        return self.cls(**self.options)
+
+
+class Strategy:
+    """The classes and options behind a `StrategySpec`, checked."""
+
+    def __init__(self, spec: StrategySpec) -> None:
+        self.label = spec.label
+        self.parts = [_part(method) for method in spec.methods]
+        regimes = {getattr(part.cls, "regime", "sequential") for part in self.parts}
+        if len(regimes) > 1:
+            raise KtbenchError(
+                f"{spec.label} combines methods that take the schools differently: "
+                f"{' and '.join(sorted(regimes))}."
+            )
+        (self.regime,) = regimes
+        self.template, self.template_options = self._template()
+        self.idle_on_first_school = self.template is SchoolTrainer and all(
+            getattr(part.cls, "idle_on_first_school", False) for part in self.parts
+        )
+
+    def plugins(self) -> list[Any]:
+        """New ones each time: a reused plugin would leak one run into the next."""
+        return [part.plugin() for part in self.parts if not part.is_template]
+
+    def info(self) -> StrategyInfo:
+        methods = (
+            MethodInfo(
+                name=part.name,
+                options=json.loads(json.dumps(part.options, default=repr)),
+                source=_source_of(part.cls),
+            )
+            for part in self.parts
+        )
+        return StrategyInfo(
+            label=self.label,
+            methods=tuple(methods),
+            regime=self.regime,
+            keeps_student_data=any(part.keeps_student_data for part in self.parts),
+        )
+
+    def warn(self) -> None:
+        for part in self.parts:
+            messages = []
+            if part.stock and part.stock.trouble:
+                messages.append(f"Avalanche's {part.name} is not sound here: {part.stock.trouble}.")
+            elif not part.stock and not hasattr(part.cls, "keeps_student_data"):
+                messages.append(
+                    f"{part.name} does not set keeps_student_data, so it is listed as keeping some."
+                )
+            if hooks := _unused_scoring_code(part):
+                messages.append(
+                    f"{part.name} defines {hooks[0]}, which is never called: methods do not see "
+                    "the students scored. Only before_eval and after_eval run."
+                )
+            for message in messages:
+                warnings.warn(message, KtbenchWarning, stacklevel=2)
+
+    def _template(self) -> tuple[type[SchoolTrainer], dict[str, Any]]:
+        own = [(part.cls, part.options) for part in self.parts if part.is_template]
+        own += [(t, {}) for part in self.parts if (t := getattr(part.cls, "template", None))]
+        if len(own) > 1:
+            raise KtbenchError(f"{self.label} combines two templates, and a run has one.")
+        template, options = own[0] if own else (SchoolTrainer, {})
+        if issubclass(template, SchoolTrainer):
+            return template, options
+        for name in _REPLACED_BY_TRAINER:
+            if getattr(template, name) is not getattr(SupervisedTemplate, name):
+                raise KtbenchError(
+                    f"{template.__name__} overrides {name}, which the recipe also decides. "
+                    "Subclass ktbench.SchoolTrainer to change it."
+                )
+        return type(template.__name__, (SchoolTrainer, template), {}), options
+
+
+def make_method(name: str, /, **options: Any) -> Any:
+    """A new plugin for a `SchoolTrainer`, by the name or file that `--strategies` takes."""
+    spec = parse_strategy(name)
+    strategy = Strategy(spec.with_defaults({method.name: options for method in spec.methods}))
+    if len(strategy.parts) > 1 or strategy.template is not SchoolTrainer:
+        raise KtbenchError(f"{name} is not a single plugin.")
+    if strategy.regime == "pooled":
+        raise KtbenchError(f"{name} pools the schools: use Avalanche's JointTraining in a loop.")
+    strategy.warn()
+    return strategy.plugins()[0]
+
+
+def _part(spec: MethodSpec) -> Part:
+    cls = method_class(spec)
+    kind = f"{spec.name} option"
+    if issubclass(cls, Method):
+        return Part(spec.name, cls, validated(cls.Options, spec.options, kind).model_dump())
+    parameters = {
+        name: parameter
+        for name, parameter in inspect.signature(cls.__init__).parameters.items()  # type: ignore[misc]
+        if name not in ("self", "recipe", "seed")
+        and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+        and not (issubclass(cls, SupervisedTemplate) and name in _SET_BY_TRAINER)
+    }
+    stock = STOCK_PLUGINS.get(spec.name)
+    options = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
+    options |= stock.defaults if stock else {}
+    for name, value in spec.options.items():
+        if name not in parameters:
+            raise unknown_name(kind, name, parameters)
+        options[name] = _literal(value)
+    if missing := [name for name in parameters if name not in options]:
+        raise KtbenchError(f"{spec.name} needs an option, as in {spec.name}:{missing[0]}=VALUE.")
+    if issubclass(cls, BasePlugin) and not cls.__module__.startswith("avalanche."):
+        require_known_hooks(cls)
+    return Part(spec.name, cls, options)
+
+
+def _literal(value: Any) -> Any:
+    with contextlib.suppress(TypeError, ValueError):
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+    with contextlib.suppress(TypeError, ValueError):
+        return float(value)
+    return value
+
+
+def method_class(spec: MethodSpec) -> type:
+    if spec.source is not None:
+        return _class_in(_module_from(spec.source, spec.path or spec.name), spec.path or spec.name)
+    if spec.name not in METHODS.names():
+        known = [name for name in dir(stock_plugins) if name.endswith("Plugin")]
+        if spec.name not in known:
+            raise unknown_name("Avalanche plugin", spec.name, known)
+        return getattr(stock_plugins, spec.name)
+    found = METHODS.load(spec.name)
+    return _class_in(found, found.__name__) if isinstance(found, ModuleType) else found
+
+
+@cache
+def _module_from(source: str, path: str) -> ModuleType:
+    module = ModuleType(f"ktbench_user_{digest([source, path])}")
+    vars(module).update(__file__=path, __ktbench_source__=source)
+    sys.modules[module.__name__] = module
+    # Tracebacks then show these lines, also on a worker that lacks the file.
+    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    try:
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        raise KtbenchError(f"Cannot load {path}: {describe(error)}") from error
+    return module
+
+
+def _class_in(module: ModuleType, where: str) -> type:
+    defined = [
+        each
+        for each in vars(module).values()
+        if isinstance(each, type) and each.__module__ == module.__name__
+    ]
+    for base in (Method, SupervisedTemplate, BasePlugin):
+        classes = [each for each in defined if base in each.__mro__]
+        leaves = {a for a in classes if not any(a in b.__mro__[1:] for b in classes)}
+        if len(leaves) > 1:
+            names = " and ".join(sorted(each.__name__ for each in leaves))
+            raise KtbenchError(f"{where} defines {names}. Keep one method in a file.")
+        if leaves:
+            return leaves.pop()
+    raise KtbenchError(f"{where} defines no ktbench.Method, Avalanche plugin or template.")
+
+
+@cache
+def _source_of(cls: type) -> str:
+    owners = [cls, getattr(cls, "template", None) or cls]
+    return source_hash(sys.modules[owner.__module__] for owner in owners)
+
+
+def _unused_scoring_code(part: Part) -> list[str]:
+    base = SupervisedTemplate if part.is_template else Method
+    names = (
+        name for name in dir(base) if "_eval_" in name and name.startswith(("before", "after"))
+    )
+    return [
+        name
+        for name in (("eval", "eval_epoch") if part.is_template else names)
+        if getattr(part.cls, name, getattr(base, name)) is not getattr(base, name)
+    ]
+
+
+def describe(error: BaseException) -> str:
+    """One line for an error, with its place in the user's own file if it passed through one."""
+    text = str(error) if isinstance(error, KtbenchError) else f"{type(error).__name__}: {error}"
+    places = [
+        f" ({frame.f_code.co_filename.rpartition('/')[2]}, line {line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if "__ktbench_source__" in frame.f_globals
+    ]
+    return " ".join(text.split()) + "".join(places[-1:])

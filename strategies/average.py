@@ -1,0 +1,23 @@
+from typing import Any
+
+import torch
+
+from ktbench import Method
+
+
+class Average(Method):
+    """Fine-tune, then average with the earlier weights in proportion to the responses behind each."""
+
+    idle_on_first_school = True
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        self.scratch["earlier"] = [each.detach().clone() for each in strategy.model.parameters()]
+
+    @torch.no_grad()
+    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        before = self.state.get("responses", 0)
+        self.state["responses"] = before + strategy.experience.responses
+        for weight, earlier in zip(
+            strategy.model.parameters(), self.scratch["earlier"], strict=True
+        ):
+            weight.lerp_(earlier, before / self.state["responses"])

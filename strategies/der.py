@@ -1,0 +1,33 @@
+from typing import Any
+
+import torch
+
+from ktbench import IGNORED, Rehearsal, ResponseLoss, option
+
+_WINDOWS_PER_PASS = 256
+
+
+class DarkExperienceReplay(Rehearsal):
+    """DER++ (Buzzega et al. 2020): replay earlier windows' outputs as well as their answers."""
+
+    strength: float = option(1.0, "scales both terms", minimum=0, search=(0.1, 10.0))
+    alpha: float = option(0.5, "weight of matching the stored outputs", minimum=0)
+    beta: float = option(0.1, "weight of the stored answers", minimum=0, search=(0.01, 1.0))
+    batch: int = option(16, "windows replayed per step and term", minimum=1)
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if not self.strength or not len(self.buffer):
+            return
+        shown, answered = (self.buffer.sample(self.batch, strategy.device) for _ in range(2))
+        first, second = strategy.model(torch.cat([shown["x"], answered["x"]])).chunk(2)
+        # Outputs are zero at padding, so only the count has to leave it out.
+        drift = ((first - shown["output"]) ** 2).mean(1).sum() / (shown["y"] != IGNORED).sum()
+        loss = ResponseLoss()(second, answered["y"])
+        strategy.loss += self.strength * (self.alpha * drift + self.beta * loss)
+
+    @torch.no_grad()
+    def after_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        model, parts = strategy.model.eval(), strategy.experience.x.split(_WINDOWS_PER_PASS)
+        output = torch.cat([model(part.to(strategy.device)) for part in parts])
+        model.train()
+        self.buffer.add(strategy.experience, output=output)

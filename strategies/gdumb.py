@@ -1,0 +1,18 @@
+from typing import Any
+
+from ktbench import Method, WindowBuffer, option
+
+
+class GDumb(Method):
+    """GDumb (Prabhu et al. 2020): fill a balanced buffer, and train from scratch on it alone."""
+
+    keeps_student_data = True
+    size: int = option(100, "windows kept, over all schools", minimum=1)
+    rate: float = option(1.0, "scales the learning rate", minimum=0, search=(0.25, 4.0))
+
+    def after_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
+        buffer = WindowBuffer(self.state, self.size)
+        buffer.add(strategy.experience)
+        strategy.adapted_dataset = buffer.dataset()
+        strategy.rate *= self.rate
+        strategy.restart()

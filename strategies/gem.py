@@ -1,0 +1,38 @@
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.optimize import nnls
+from torch import Tensor
+
+from ktbench import Rehearsal, flat_gradient, option, set_gradient
+
+# Keeps the dual problem well posed when two schools' gradients are parallel.
+_RIDGE = 1e-6
+
+
+class Gem(Rehearsal):
+    """GEM (Lopez-Paz and Ranzato 2017): take the nearest step that harms no earlier school."""
+
+    margin: float = option(0.5, "least weight of each old gradient", minimum=0, search=(0.02, 2.0))
+
+    def after_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if not len(self.buffer):
+            return
+        held = self.buffer.contents()
+        schools = [held["school"] == school for school in held["school"].unique()]
+        old = torch.stack(
+            [self.loss_gradient(strategy, held["x"][s], held["y"][s]) for s in schools]
+        )
+        gradient = flat_gradient(strategy.model)
+        if (old @ gradient < 0).any():
+            set_gradient(strategy.model, projected(gradient, old, self.margin))
+
+
+def projected(gradient: Tensor, old: Tensor, margin: float) -> Tensor:
+    """`gradient + v @ old`, of least length over `v >= margin`: the paper's dual problem."""
+    gram, overlap = (each.cpu().double().numpy() for each in (old @ old.T, old @ gradient))
+    gram += np.eye(len(gram)) * (_RIDGE * gram.trace())
+    root = np.linalg.cholesky(gram)
+    excess, _ = nnls(root.T, -np.linalg.solve(root, overlap + margin * gram.sum(1)))
+    return gradient + torch.from_numpy(margin + excess).to(gradient) @ old

@@ -1,0 +1,23 @@
+from typing import Any
+
+import torch
+
+from ktbench import Method, QuadraticPull, option
+
+
+class L2(Method):
+    """Pull every weight equally towards its value after the previous school."""
+
+    idle_on_first_school = True
+    strength: float = option(10.0, "weight of the penalty", minimum=0, search=(0.3, 3000.0))
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        if self.strength and strategy.clock.train_exp_counter:
+            weights = strategy.model.state_dict()
+            ones = {name: torch.ones_like(weight) for name, weight in weights.items()}
+            scale = self.strength / strategy.responses
+            self.scratch["pull"] = QuadraticPull(strategy.model, ones, weights, scale)
+
+    def after_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if "pull" in self.scratch:
+            self.scratch["pull"].add_gradient()

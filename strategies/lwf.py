@@ -1,0 +1,29 @@
+import copy
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from ktbench import IGNORED, Method, option
+
+
+class LearningWithoutForgetting(Method):
+    """Learning without forgetting (Li and Hoiem 2016): stay near the last model's predictions."""
+
+    idle_on_first_school = True
+    strength: float = option(1.0, "weight of distillation", minimum=0, search=(0.05, 20.0))
+    temperature: float = option(2.0, "softens both predictions", minimum=0.01)
+
+    def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
+        if self.strength and strategy.clock.train_exp_counter:
+            self.scratch["teacher"] = copy.deepcopy(strategy.model).eval()
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if "teacher" not in self.scratch:
+            return
+        with torch.no_grad():
+            taught = (self.scratch["teacher"](strategy.mb_x) / self.temperature).log_softmax(1)
+        learned = (strategy.mb_output / self.temperature).log_softmax(1)
+        divergence = functional.kl_div(learned, taught, reduction="none", log_target=True).sum(1)
+        real = strategy.mb_y != IGNORED
+        strategy.loss += self.strength * (divergence * real).sum() / real.sum()

@@ -1,0 +1,15 @@
+from typing import Any
+
+from ktbench import Rehearsal, ResponseLoss, option
+
+
+class Replay(Rehearsal):
+    """Experience replay: each step also learns from a batch of earlier schools' windows."""
+
+    strength: float = option(1.0, "weight of the replayed loss", minimum=0, search=(0.03, 3.0))
+    batch: int = option(16, "windows replayed per step", minimum=1)
+
+    def before_backward(self, strategy: Any, **kwargs: Any) -> None:
+        if self.strength and len(self.buffer):
+            old = self.buffer.sample(self.batch, strategy.device)
+            strategy.loss += self.strength * ResponseLoss()(strategy.model(old["x"]), old["y"])
