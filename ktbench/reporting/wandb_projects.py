@@ -29,6 +29,7 @@ from ktbench.reporting.wandb_settings import SETTINGS
 from ktbench.reporting.wandb_upload import FORMAT, TOOL, Upload
 
 _CONFIRMATION_SECONDS = 20
+_BUSY = "the service process is busy and did not respond in time"
 
 
 @dataclass(frozen=True)
@@ -274,6 +275,8 @@ def _serve(scratch: Path, destination: dict[str, Any]) -> None:
             reply(error=str(error))
         except Exception as error:
             cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+            # The client's words for a server that is down or cannot be reached.
+            cause = cause.replace(_BUSY, "the server did not answer in time")
             reply(error=f"The W&B client failed: {cause}.")
 
 

@@ -93,6 +93,8 @@ class Publisher:
 
     def outcome(self) -> str:
         """What was sent, and where; for after the `with` block."""
+        if self._failure_told:
+            return f"W&B is incomplete: {self._sent} runs were sent before publishing stopped."
         return f"{self._address}: {self._sent} W&B runs sent, {self._found} already there."
 
     def _attempt(self, task: Callable[..., None], *arguments: Any) -> None:

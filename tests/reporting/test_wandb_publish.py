@@ -185,7 +185,8 @@ def test_nothing_private_is_uploaded(tmp_path, server, quick_figures, monkeypatc
 def test_no_login_is_one_warning(tmp_path, server, monkeypatch, capfd):
     monkeypatch.delenv("WANDB_API_KEY")
     with pytest.warns(KtbenchWarning) as caught:
-        send(tmp_path / "my results", "online", made_up_runs([NAIVE]), project="ours")
+        outcome = send(tmp_path / "my results", "online", made_up_runs([NAIVE]), project="ours")
+    assert outcome.startswith("W&B is incomplete: 0 runs")
     (warning,) = caught
     assert "wandb login" in str(warning.message)
     assert f"ktbench publish '{tmp_path}/my results' --project ours" in str(warning.message)
@@ -196,8 +197,9 @@ def test_no_login_is_one_warning(tmp_path, server, monkeypatch, capfd):
 def test_publish_fails_with_the_cause_in_an_outage(tmp_path, server, monkeypatch):
     monkeypatch.setenv("WANDB_HTTP_TIMEOUT", "1")
     server.refuse["Viewer"] = 503
-    with pytest.raises(KtbenchError, match=rf"{server.url}.*No result is lost"):
+    with pytest.raises(KtbenchError, match=rf"{server.url}.*No result is lost") as caught:
         command(save_runs(tmp_path, made_up_runs([NAIVE])))
+    assert "busy" not in str(caught.value)
 
 
 def test_a_silent_server_is_given_up(tmp_path, server, quick_figures, monkeypatch):
