@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 from rich.filesize import decimal
 
+from ktbench.data.caveats import SIMULATED
 from ktbench.experiment.record import DataSource
 from ktbench.reporting.comparison import FLOOR
 from ktbench.reporting.leaderboard import BASELINES, Leaderboard
 from ktbench.reporting.notes import counted
 
 MISSING = "-"
-SIMULATED = "SIMULATED DATA: these figures say nothing about real students."
 KEEPS_NONE, KEEPS_DATA = "No student data kept", "Student data kept"
 PRIVACY = "Keeping no student data is not a formal privacy guarantee."
 
@@ -132,7 +132,10 @@ def subtitle(board: Leaderboard) -> str:
 
 def cautions(data: DataSource) -> list[str]:
     """What must stand beside every figure measured on this data."""
-    return [SIMULATED] * data.simulated + ([one_line(data.caveat)] if data.caveat else [])
+    caveats = [one_line(data.caveat)] if data.caveat else []
+    if data.simulated and "simulated" not in "".join(caveats).lower():
+        return [SIMULATED, *caveats]
+    return caveats
 
 
 def footnotes(board: Leaderboard) -> list[str]:
@@ -145,4 +148,6 @@ def footnotes(board: Leaderboard) -> list[str]:
         )
     if (board.frame["runs"].gt(0) & board.frame["forgetting"].isna()).any():
         notes.append("Forgetting is undefined where no model learns one school after another.")
+    if (board.frame["runs"].gt(0) & board.frame["carried_bytes"].isna()).any():
+        notes.append("Bytes carried are undefined where student data is pooled, not handed on.")
     return [*notes, PRIVACY]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ktbench.errors import KtbenchError
 from ktbench.evaluation.statistics import Bootstrap, Estimate, estimate, simultaneous
-from ktbench.experiment.record import Run, Setup
+from ktbench.experiment.record import Run, RunInfo, Setup
 from ktbench.experiment.store import load_runs
 from ktbench.reporting.comparison import Comparison, Row, compare
 from ktbench.reporting.notes import comparison_notes, split_notes, troubles
@@ -61,6 +61,9 @@ class Leaderboard:
         counts = [name for name, dtype in COLUMNS.items() if dtype == "Int64"]
         frame[counts] = frame[counts].astype(float).round()
         frame = frame.astype(COLUMNS)
+        # Joint hands nothing on, but zero bytes would make it look the most frugal of all.
+        pooled = frame["keeps_student_data"] & frame["carried_bytes"].eq(0).fillna(False)
+        frame.loc[pooled, "carried_bytes"] = pd.NA
         frame["rank"] = frame["auroc"].rank(ascending=False, method="min").astype("Int64")
         self.frame = frame.sort_values(["rank", "strategy"], ignore_index=True)
 
@@ -109,14 +112,17 @@ def build_leaderboards(runs: Sequence[Run]) -> list[Leaderboard]:
     return sorted(boards, key=lambda board: (board.benchmark, board.setup.model, board.setup.key))
 
 
-def _board(runs: Sequence[Run], setups: Sequence[Setup]) -> Leaderboard:
-    # The same answers may have been read from two files: keep whatever either one warns of.
-    sources = [run.info.setup.data for run in runs]
+def marked_setup(infos: Sequence[RunInfo]) -> Setup:
+    """Their setup. The same answers may come from two files: keep whatever either warns of."""
+    sources = [info.setup.data for info in infos]
     caveats = " ".join(sorted({source.caveat for source in sources if source.caveat}))
     marks = {"simulated": any(source.simulated for source in sources), "caveat": caveats or None}
     data = min(sources, key=lambda source: source.name).model_copy(update=marks)
-    setup = runs[0].info.setup.model_copy(update={"data": data})
+    return infos[0].setup.model_copy(update={"data": data})
 
+
+def _board(runs: Sequence[Run], setups: Sequence[Setup]) -> Leaderboard:
+    setup = marked_setup([run.info for run in runs])
     comparison = compare(runs)
     estimates = _estimates(comparison)
     gap, no_gap = _gap(comparison, estimates)
@@ -194,3 +200,5 @@ def _why_missing(setup: Setup, row: Row, estimates: dict[str, Estimate]) -> Iter
         yield "AUROC is undefined: each school's test answers are all right or all wrong."
     if row.strategy.regime != "sequential" or len(setup.schools) == 1:
         yield "Forgetting and transfer are undefined: no model learns one school after another."
+    if row.strategy.regime == "pooled" and row.strategy.keeps_student_data:
+        yield "Bytes carried are undefined: all schools' rows are pooled."

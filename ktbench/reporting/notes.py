@@ -144,7 +144,7 @@ def _intervals(comparison: Comparison) -> str:
     else:
         reflected.append(counted(seeds, "seed"))
         if seeds == 2:
-            remarks.append("Two seeds measure the luck of training only roughly.")
+            remarks.append("With only two seeds, some may be far too wide; a third helps.")
     if share_of_orders_run(comparison.cells) == 1:
         if orders > 1:
             remarks.append(f"All {orders} school orders were run, so none is left to chance.")

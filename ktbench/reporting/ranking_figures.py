@@ -61,7 +61,8 @@ def scores_by_order(comparison: Comparison) -> pd.DataFrame:
 
 
 def cost(frame: pd.DataFrame, looks: Palette) -> Figure | None:
-    frame = frame[frame["strategy"] != FLOOR].dropna(subset=["seconds", "carried_bytes"])
+    frame = frame[frame["strategy"] != FLOOR].dropna(subset="seconds")
+    frame = frame.astype({"carried_bytes": float})
     if frame.empty:
         return None
     figure, (time, size) = panels(2, 2, 2.6, sharey=True)
@@ -71,7 +72,7 @@ def cost(frame: pd.DataFrame, looks: Palette) -> Figure | None:
         size.plot(record["carried_bytes"], record["auroc"], **look)
     time.set(xlabel="Seconds of training per run", ylabel="Final AUROC")
     time.set_xlim(0, 1.05 * frame["seconds"].max() or 1)
-    carried = frame["carried_bytes"].to_numpy(float)
+    carried = frame["carried_bytes"].fillna(0).to_numpy()
     # Logarithmic, with zero one step before the first power of ten.
     first = np.floor(np.log10(carried[carried > 0].min())) if carried.any() else 3
     last = np.ceil(np.log10(max(carried.max(), 10**first)))

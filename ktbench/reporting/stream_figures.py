@@ -56,6 +56,7 @@ def matrices(rows: Sequence[Row], order: tuple[str, ...]) -> Figure:
     columns = grid[0].get_gridspec().ncols
     ticks = _spread(len(order), 4 if few else 7)
     names = [label(order[tick], 9) for tick in ticks]
+    fit = columns * len(names) * (max(map(len, names)) + 1) < 100
     for index, (axes, (row, matrix)) in enumerate(zip(grid, trained.items(), strict=True)):
         pooled = row.strategy.regime == "pooled"
         if pooled:  # Level with the others' last row, which it is to be compared with.
@@ -66,7 +67,7 @@ def matrices(rows: Sequence[Row], order: tuple[str, ...]) -> Figure:
             axes.set_yticks(ticks, names)
             axes.set_ylabel("After learning", size=8)
         if index + columns >= len(grid):
-            axes.set_xticks(ticks, names, rotation=0 if few and max(map(len, names)) < 7 else 90)
+            axes.set_xticks(ticks, names, rotation=0 if fit else 90)
             axes.set_xlabel("Tested on", size=8)
         if pooled and len(order) > 1:
             middle = (len(order) - 1) / 2
@@ -96,7 +97,7 @@ def streams(rows: Sequence[Row], order: tuple[str, ...], looks: Palette) -> Figu
         axes.axvspan(school + 0.7, school + 1.3, color="#e8e8e8", zorder=0)
         axes.set(title=f"Tested on {label(order[school], 15)}", xlim=(0.5, len(order) + 0.5))
         axes.set_ylabel("" if index % across else "AUROC")
-        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.grid(axis="y")
         if index + across < len(grid):
             axes.set_xticks([])

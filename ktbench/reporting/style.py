@@ -46,7 +46,7 @@ _SETTINGS = {
     "ytick.color": "#999999",
     "xtick.labelcolor": "black",
     "ytick.labelcolor": "black",
-    "savefig.dpi": 160,
+    "figure.dpi": 160,
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
     "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
 }

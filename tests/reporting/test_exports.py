@@ -71,6 +71,11 @@ def test_a_published_board_prints_without_intervals(capsys, format):
     assert not re.search(r"\bnan\b|<NA>|None", text)
 
 
+def test_a_caveat_that_says_simulated_is_not_repeated(capsys):
+    boards = build_leaderboards(made_up_runs([NAIVE], caveat="Simulated students."))
+    assert printed(capsys, boards).lower().count("simulated") == 1
+
+
 @pytest.mark.parametrize("columns", [30, 80, 200])
 def test_no_terminal_cuts_a_number(capsys, monkeypatch, columns):
     piped = printed(capsys, BOARDS)

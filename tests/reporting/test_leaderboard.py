@@ -34,7 +34,7 @@ def mean_auroc(runs, probability=lambda run, school: run.final_probability(schoo
 
 @pytest.fixture(scope="module")
 def runs():
-    return made_up_runs([NAIVE, EWC, REPLAY, JOINT, DISJOINT], students=80, seeds=2)
+    return made_up_runs([NAIVE, EWC, REPLAY, JOINT, DISJOINT], students=80, seeds=3)
 
 
 def test_scores_are_means_of_scikit_learns_and_ranked(runs):
@@ -45,9 +45,10 @@ def test_scores_are_means_of_scikit_learns_and_ranked(runs):
     assert frame.at[FLOOR, "auroc"] == pytest.approx(floor)
     assert frame["auroc"].is_monotonic_decreasing
     assert list(frame["rank"]) == [1, 2, 3, 4, 5, 6]
-    assert set(frame["runs"]) == {4}
+    assert set(frame["runs"]) == {6}
     assert set(frame.index[frame["keeps_student_data"]]) == {"replay", "joint"}
     assert frame.at["ewc", "carried_bytes"] == EWC.carried_bytes
+    assert pd.isna(frame.at["joint", "carried_bytes"])
 
 
 def test_differences_are_paired_and_corrected(runs):
@@ -57,7 +58,7 @@ def test_differences_are_paired_and_corrected(runs):
     assert ewc["vs_joint"] == pytest.approx(auroc["ewc"] - auroc["joint"])
     bootstrap = Bootstrap()
     alone = estimate(bootstrap.score(of(runs, "ewc")) - bootstrap.score(of(runs, "naive")))
-    assert ewc["vs_naive_low"] < alone.low < alone.high < ewc["vs_naive_high"]
+    assert 0 < ewc["vs_naive_low"] < alone.low < alone.high < ewc["vs_naive_high"]
     closed = (auroc - auroc["naive"]) / (auroc["joint"] - auroc["naive"])
     assert frame["gap_closed"].drop(FLOOR).to_dict() == pytest.approx(closed.drop(FLOOR).to_dict())
 

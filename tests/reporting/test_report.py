@@ -71,7 +71,7 @@ def test_the_page_works_alone_in_a_browser(report, browser, tmp_path, width):
     drawn = page.evaluate("[...document.images].filter(i => i.naturalWidth && i.alt).length")
     assert drawn == len(FIGURE_NAMES)
     assert page.locator(".caution").all_inner_texts()[1] == f"An extract of {ODD}."
-    assert "SIMULATED" in page.locator(".caution").first.inner_text()
+    assert "Simulated" in page.locator(".caution").first.inner_text()
     assert page.locator("i").count() == 0
 
     page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
