@@ -12,6 +12,7 @@ from ktbench.cli.leaderboard import leaderboard
 from ktbench.cli.publish import publish
 from ktbench.cli.report import report
 from ktbench.cli.run import run
+from ktbench.cli.tune import tune
 from ktbench.errors import KtbenchError, KtbenchWarning
 
 app = typer.Typer(
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (data, run, leaderboard, report, publish):
+for command in (data, run, leaderboard, report, publish, tune):
     app.command()(command)
 
 

@@ -47,10 +47,8 @@ class ProgressDisplay(Watcher):
     def finished(self, run: Run, fresh: bool) -> None:
         self._finished += fresh
         if run.info.failure:
-            info = run.info
-            say(
-                f"{info.strategy.label} failed on fold {info.fold}, seed {info.seed}: {info.failure}"
-            )
+            where = f"fold {run.info.fold}, seed {run.info.seed}"
+            say(f"{run.info.strategy.label} failed on {where}: {run.info.failure}")
         self._on_stored(run)
         if fresh:
             self._show()

@@ -16,7 +16,7 @@ from ktbench.scenario import SchoolExperience
 from ktbench.training.batches import Batches
 from ktbench.training.criterion import ResponseLoss
 
-_RESPONSES_PER_BATCH = 4096
+_RESPONSES_PER_BATCH = 2048
 
 
 def quiet_evaluator(*metrics: Any) -> EvaluationPlugin:
@@ -24,26 +24,30 @@ def quiet_evaluator(*metrics: Any) -> EvaluationPlugin:
     return EvaluationPlugin(*metrics, loggers=[BaseLogger()], collect_all=False)
 
 
-class _Scorer(SupervisedTemplate):
+class Scorer(SupervisedTemplate):
+    """No method is plugged in here, so none sees the students who are scored."""
+
+    def __init__(self, *, model: nn.Module, device: torch.device) -> None:
+        self._metric = SchoolScores()
+        super().__init__(
+            model=model,
+            optimizer=None,
+            criterion=ResponseLoss(),
+            device=device,
+            evaluator=quiet_evaluator(self._metric),
+        )
+
+    def score(
+        self, experiences: Iterable[SchoolExperience]
+    ) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
+        """The scores and the probabilities of each school."""
+        self.eval(experiences)
+        return self._metric.result(), self._metric.probabilities
+
     def make_eval_dataloader(self, **kwargs: Any) -> None:
         x, y = self.experience.x.to(self.device), self.experience.y.to(self.device)
         self.dataloader = Batches(x, y, max(1, _RESPONSES_PER_BATCH // x.shape[1]))
 
     def criterion(self) -> torch.Tensor:
+        """Unused: the metric pools the loss over a school."""
         return self.loss
-
-
-def score_schools(
-    model: nn.Module, experiences: Iterable[SchoolExperience], device: torch.device
-) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
-    """The scores and the probabilities of each school. No method sees the students scored."""
-    metric = SchoolScores()
-    scorer = _Scorer(
-        model=model,
-        optimizer=None,
-        criterion=ResponseLoss(),
-        device=device,
-        evaluator=quiet_evaluator(metric),
-    )
-    scorer.eval(experiences)
-    return metric.result(), metric.probabilities

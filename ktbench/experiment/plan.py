@@ -6,6 +6,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from ktbench.data.folds import fewest_students, require_enough_students, school_order
 from ktbench.data.read import read_responses
@@ -102,7 +103,12 @@ def school_orders(schools: Sequence[str], settings: Settings) -> list[tuple[str,
 
 
 def plan_cells(
-    settings: Settings, table: ResponseTable, schools: Sequence[str], workers: Workers, device: str
+    settings: Settings,
+    table: ResponseTable,
+    schools: Sequence[str],
+    workers: Workers,
+    device: str,
+    scored_on: Literal["test", "validation"] = "test",
 ) -> list[Cell]:
     """Every run of the grid, fold by fold, so that a worker keeps using one fold's windows."""
     specs, recipe = strategy_specs(settings), settings.full_recipe()
@@ -124,6 +130,7 @@ def plan_cells(
         model=settings.model,
         model_source=found["model_source"],
         recipe=recipe.model_dump(mode="json"),
+        scored_on=scored_on,
     )
     cells = []
     for fold, seed, order in itertools.product(range(setup.folds), range(settings.seeds), orders):

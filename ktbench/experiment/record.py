@@ -41,6 +41,8 @@ class Setup(_Stored):
     """A hash of the model's code."""
     recipe: dict[str, JsonValue]
     """Every setting of the recipe, its `name` among them."""
+    scored_on: Literal["test", "validation"] = "test"
+    """Tuning scores validation students alone, and stores no predictions."""
 
     def comparable_part(self) -> dict[str, JsonValue]:
         """The setup less what only describes it, such as the data file's name."""

@@ -13,7 +13,7 @@ from ktbench import __version__
 from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError
 from ktbench.experiment.checkpoint import Checkpoint
-from ktbench.experiment.plan import Cell
+from ktbench.experiment.plan import MOST_RUNS, Cell
 from ktbench.experiment.record import Run, Stage
 from ktbench.models.build import MODELS, make_model
 from ktbench.recipe import Recipe
@@ -22,6 +22,7 @@ from ktbench.source import source_hash
 from ktbench.training.carried import Carried, Lesson
 from ktbench.training.device import resolve_device
 from ktbench.training.learner import Learner
+from ktbench.training.method import Method, search_spaces
 from ktbench.training.spec import StrategySpec, parse_strategy
 from ktbench.training.strategy import Strategy, describe
 
@@ -55,6 +56,19 @@ def inspect_grid(
     }
 
 
+def inspect_options(
+    table: ResponseTable, spec: StrategySpec
+) -> dict[tuple[str, str], tuple[Any, Any]]:
+    """By method and option, the default and the search space of each that `spec` leaves open."""
+    return {
+        (part.name, name): (part.options[name], space.values)
+        for part, typed in zip(Strategy(spec).parts, spec.methods, strict=True)
+        if issubclass(part.cls, Method)
+        for name, space in search_spaces(part.cls).items()
+        if name not in typed.options
+    }
+
+
 @cache
 def model_source(model: str) -> str:
     builder = MODELS.load(model)
@@ -72,8 +86,10 @@ class Course:
             raise KtbenchError("the code changed during the grid, or differs between workers")
         recipe = Recipe.model_validate(info.setup.recipe)
         self.benchmark = _fold(table, cell, recipe)
-        model = make_model(self.benchmark.vocabulary, info.setup.model, recipe, seed=info.seed)
-        self.learner = Learner(strategy, model, recipe, info.seed, cell.device)
+        # Folds that shared their luck would look more certain than they are.
+        seed = info.seed + info.fold * MOST_RUNS
+        model = make_model(self.benchmark.vocabulary, info.setup.model, recipe, seed=seed)
+        self.learner = Learner(strategy, model, recipe, seed, cell.device)
         pooled = strategy.regime == "pooled"
         self.stages = [info.setup.schools] if pooled else [(school,) for school in info.order]
 
@@ -90,8 +106,13 @@ class Course:
 
     def scored(self, run: Run, learned: tuple[str, ...]) -> Run:
         """`run` with one more stage: every school's test scores as of now."""
-        scores, probabilities = self.learner.score(self.benchmark.test_stream)
         info, stage = run.info, len(run.info.stages)
+        scores, probabilities = self.learner.score(self.benchmark.streams[info.setup.scored_on])
+        scored = info.model_copy(
+            update={"stages": (*info.stages, Stage(learned=learned, scores=scores))}
+        )
+        if info.setup.scored_on != "test":
+            return Run(scored, {})
         separate = info.strategy.regime == "separate"
         final = learned if separate else scores if stage == len(self.stages) else ()
         predictions = dict(run.predictions)
@@ -99,8 +120,7 @@ class Course:
             earlier = predictions.get(school) or self.benchmark._test_responses[school]
             by_stage = {**earlier.probability, stage: probabilities[school]}
             predictions[school] = replace(earlier, probability=by_stage)
-        stages = (*info.stages, Stage(learned=learned, scores=scores))
-        return Run(info.model_copy(update={"stages": stages}), predictions)
+        return Run(scored, predictions)
 
 
 def _fold(table: ResponseTable, cell: Cell, recipe: Recipe) -> SchoolBenchmark:

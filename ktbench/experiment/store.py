@@ -72,6 +72,8 @@ def load_runs(folders: Iterable[str | Path]) -> list[Run]:
                 message = f"{error} It is left out; repeat the run command to redo it."
                 warnings.warn(message, KtbenchWarning, stacklevel=2)
                 continue
+            if run.info.setup.scored_on != "test":
+                raise KtbenchError(f"{folder} holds tuning trials, which have no test scores.")
             if run.info.id not in runs or runs[run.info.id].info.failure:
                 runs[run.info.id] = run
     return list(runs.values())

@@ -48,17 +48,15 @@ def perform(task: str, table: ResponseTable, arguments: tuple[Any, ...]) -> Outc
         warnings.catch_warnings(record=True) as caught,
         contextlib.redirect_stdout(sys.stderr),
     ):
-        import torch
+        from ktbench.training.device import one_thread
 
-        function, threads = resolve_name(task), torch.get_num_threads()
+        function = resolve_name(task)
         warnings.simplefilter("always", KtbenchWarning)
-        torch.set_num_threads(1)
         try:
-            value = function(table, *arguments)
+            with one_thread():
+                value = function(table, *arguments)
         except KtbenchError as refusal:
             error = str(refusal)
-        finally:
-            torch.set_num_threads(threads)
     return Outcome(value, error, [str(w.message) for w in caught if w.category is KtbenchWarning])
 
 

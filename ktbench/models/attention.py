@@ -4,56 +4,59 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 _MASK_LEVELS = 2**16
 
 
-class Dropout(nn.Dropout):
-    """Dropout that cuts four decisions from each random draw; the rate is rounded to 1/65536.
+class ResidualDropout(nn.Dropout):
+    """`residual + dropout(branch)`, with the rate rounded to a multiple of 1/65536.
 
-    On a CPU, drawing one number per element is a quarter of a training step.
+    On a CPU it cuts four decisions from each random draw: one draw per element, as torch makes,
+    would be a fifth of a training step.
     """
 
-    def forward(self, input: Tensor) -> Tensor:
-        if not self.training or self.p == 0 or input.device.type != "cpu":
-            return super().forward(input)
-        dropped = round(self.p * _MASK_LEVELS)
-        draws = torch.empty(math.ceil(input.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
-        levels = draws.view(torch.int16)[: input.numel()].view(input.shape).to(input.dtype)
-        mask = levels.ge_(dropped - _MASK_LEVELS // 2).mul_(_MASK_LEVELS / (_MASK_LEVELS - dropped))
-        return input * mask
+    def forward(self, branch: Tensor, residual: Tensor) -> Tensor:  # type: ignore[override]
+        if not self.training or self.p == 0 or not branch.is_cpu:
+            return residual + super().forward(branch)
+        dropped, count = round(self.p * _MASK_LEVELS), branch.numel()
+        draws = torch.empty(math.ceil(count / 4), dtype=torch.int64).random_(-(2**63), None)
+        levels = draws.view(torch.int16)[:count].view(branch.shape).to(branch.dtype)
+        kept = levels.ge_(dropped - _MASK_LEVELS // 2)
+        return torch.addcmul(residual, branch, kept.mul_(_MASK_LEVELS / (_MASK_LEVELS - dropped)))
 
 
 class AttentionBlock(nn.Module):
-    """Exercises attend to earlier interactions, then pass a feed-forward layer."""
+    """Exercises attend to earlier interactions, then pass a feed-forward layer.
+
+    On windows this short, two batched products are faster on a CPU than torch's fused attention.
+    """
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.key, self.value, self.merge = (nn.Linear(width, width) for _ in range(4))
+        self.query, self.value, self.merge = (nn.Linear(width, width) for _ in range(3))
+        # The softmax cancels a bias of the keys, which Adam would then steer by rounding errors.
+        self.key = nn.Linear(width, width, bias=False)
         self.attention_norm = nn.LayerNorm(width)
         self.hidden, self.project = nn.Linear(width, width), nn.Linear(width, width)
         self.output_norm = nn.LayerNorm(width)
-        self.dropout = Dropout(dropout)
+        self.dropout = ResidualDropout(dropout)
 
     def forward(self, exercises: Tensor, interactions: Tensor) -> Tensor:
         """Both are [B, T, width]; interaction t is the one just before exercise t."""
-        attended = functional.scaled_dot_product_attention(
-            self._by_head(self.query(exercises)),
-            self._by_head(self.key(interactions)),
-            self._by_head(self.value(interactions)),
-            is_causal=True,
-        )
-        attended = self.merge(attended.transpose(1, 2).flatten(2))
-        state = self.attention_norm(exercises + self.dropout(attended))
-        return self.output_norm(state + self.dropout(self.project(self.hidden(state).relu())))
+        weights = self.weights(exercises, interactions).flatten(0, 1)
+        attended = torch.bmm(weights, self._by_head(self.value(interactions)))
+        attended = attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2)
+        state = self.attention_norm(self.dropout(self.merge(attended), exercises))
+        return self.output_norm(self.dropout(self.project(self.hidden(state).relu()), state))
 
     def weights(self, exercises: Tensor, interactions: Tensor) -> Tensor:
-        """[B, heads, T, T]: the attention that `forward` pays, which its fused kernel hides."""
+        """[B, heads, T, T]: the attention that each exercise pays to each interaction."""
         query, key = self._by_head(self.query(exercises)), self._by_head(self.key(interactions))
-        match = query @ key.transpose(-1, -2) / math.sqrt(query.shape[-1])
-        return match.masked_fill(torch.ones_like(match).triu(1) > 0, -math.inf).softmax(-1)
+        steps, size = query.shape[1:]
+        later = query.new_full((steps, steps), -math.inf).triu_(1)
+        match = torch.add(later, torch.bmm(query, key.transpose(1, 2)), alpha=size**-0.5)
+        return match.softmax(-1).unflatten(0, (-1, self.heads))
 
     def _by_head(self, tensor: Tensor) -> Tensor:
-        return tensor.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        return tensor.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)

@@ -30,7 +30,15 @@ class KnowledgeTracer(nn.Module):
         return []
 
 
-class Effects(nn.Embedding):
+class Table(nn.Embedding):
+    """An embedding whose gradient is one scatter; torch's own loops over the rows on a CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input.reshape(-1, 1).expand(-1, self.embedding_dim)
+        return self.weight.gather(0, rows).view(*input.shape, self.embedding_dim)
+
+
+class Effects(Table):
     """A table that starts at zero, with a unit Gaussian prior on each entry.
 
     A row that was never trained stays zero, and so changes no prediction.

@@ -7,7 +7,7 @@ from ktbench.data.history import FEATURES
 from ktbench.data.vocabulary import PADDING, UNKNOWN, Vocabulary
 from ktbench.data.windows import HISTORY, PREVIOUS_ANSWER, PROBLEM
 from ktbench.models.attention import AttentionBlock
-from ktbench.models.base import Effects, KnowledgeTracer, skill_slots
+from ktbench.models.base import Effects, KnowledgeTracer, Table, skill_slots
 from ktbench.models.logistic import Logistic
 from ktbench.recipe import Recipe
 
@@ -22,7 +22,7 @@ class Sakt(KnowledgeTracer):
         self.blocks = nn.ModuleList(
             AttentionBlock(recipe.width, recipe.heads, recipe.dropout) for _ in range(recipe.blocks)
         )
-        self.position = nn.Embedding(recipe.window, recipe.width)
+        self.position = Table(recipe.window, recipe.width)
         self.output = nn.Linear(recipe.width, 1)
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,8 +61,8 @@ class PlainSakt(Sakt):
         super().__init__(recipe)
         self.on_skills = recipe.inputs == "skills"
         rows = vocabulary.skill_rows if self.on_skills else vocabulary.problem_rows
-        self.exercise = nn.Embedding(rows, recipe.width)
-        self.interaction = nn.Embedding(2 * rows, recipe.width)
+        self.exercise = Table(rows, recipe.width)
+        self.interaction = Table(2 * rows, recipe.width)
 
     def embed(self, x: Tensor) -> tuple[Tensor, Tensor]:
         was_right = x[..., PREVIOUS_ANSWER, None] > 0
@@ -91,7 +91,7 @@ class HistorySakt(Sakt):
     def __init__(self, vocabulary: Vocabulary, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.context = nn.Linear(len(FEATURES), recipe.width)
-        self.answer = nn.Embedding(3, recipe.width)
+        self.answer = Table(3, recipe.width)
         self.skill = Effects(vocabulary.skill_rows, recipe.width)
         self.linear = Logistic(vocabulary)
         for table in (self.position, self.answer):

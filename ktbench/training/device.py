@@ -1,10 +1,17 @@
-"""Choosing where to train."""
+"""Where to train, and setting this process up for it."""
 
+import ctypes
+import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import torch
 
 from ktbench.errors import KtbenchError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def resolve_device(name: str) -> str:
@@ -19,3 +26,25 @@ def resolve_device(name: str) -> str:
     if cards is not None and int(name.partition(":")[2] or 0) >= cards:
         raise KtbenchError(f"The device {name} is not available: torch sees {cards} CUDA cards.")
     return name
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums round by the number of threads, so a result must not depend on the machine's cores."""
+    _keep_freed_memory()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each step's gradients back to the system, and faulting them in again is a
+    quarter of the next step. This lets it keep up to 256 MB."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 << 20)

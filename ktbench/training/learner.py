@@ -12,7 +12,7 @@ from avalanche.core import SupervisedPlugin
 from torch import Tensor, nn
 
 from ktbench.errors import KtbenchError
-from ktbench.evaluation.scorer import score_schools
+from ktbench.evaluation.scorer import Scorer
 from ktbench.evaluation.scores import Scores
 from ktbench.experiment.record import Cost
 from ktbench.recipe import Recipe
@@ -95,7 +95,7 @@ class Learner:
     ) -> tuple[dict[str, Scores], dict[str, np.ndarray]]:
         for method in self.methods:
             method.before_eval(self.trainer)
-        result = score_schools(self.trainer.model, experiences, self.trainer.device)
+        result = Scorer(model=self.trainer.model, device=self.trainer.device).score(experiences)
         for method in self.methods:
             method.after_eval(self.trainer)
         return result

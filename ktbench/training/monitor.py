@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ktbench.data.vocabulary import PADDING
 from ktbench.data.windows import PROBLEM
-from ktbench.evaluation.scorer import score_schools
+from ktbench.evaluation.scorer import Scorer
 from ktbench.experiment.record import Epoch
 from ktbench.scenario import SchoolExperience
 
@@ -26,6 +26,7 @@ class Monitor(SupervisedPlugin):
         self._validation, self._patience = validation, patience
         self.epochs: list[Epoch] = []
         self.responses_seen: Tensor | int = 0
+        self._scorer: Scorer | None = None
         self._losses: list[Tensor] = []
         self._best_loss, self._best_epoch = math.inf, 0
         self._best_weights: dict[str, Tensor] = {}
@@ -51,9 +52,8 @@ class Monitor(SupervisedPlugin):
             raise FloatingPointError(f"the loss is {loss} in epoch {epoch} of school {school}")
         scores = None
         if self._validation.responses:
-            (scores,) = score_schools(strategy.model, [self._validation], strategy.device)[
-                0
-            ].values()
+            self._scorer = self._scorer or Scorer(model=strategy.model, device=strategy.device)
+            (scores,) = self._scorer.score([self._validation])[0].values()
         self.epochs.append(
             Epoch(
                 stage=strategy.clock.train_exp_counter + 1,
