@@ -14,6 +14,7 @@ from typing import Any
 import optuna
 import tomli_w
 from optuna import distributions
+from scipy.stats import qmc
 
 from ktbench.errors import KtbenchError
 from ktbench.experiment.benchmark import require_writable
@@ -26,7 +27,7 @@ from ktbench.files import write_atomically
 from ktbench.training.spec import StrategySpec
 
 # The defaults, then points spread evenly over the space; later trials follow the best so far.
-_SPREAD_TRIALS = 6
+_SPREAD_TRIALS = 5
 _DIGITS = 2
 
 
@@ -54,16 +55,18 @@ class Search:
     def ask(self) -> dict[str, Any]:
         number = len(self.trials)
         names = {f"{method}.{name}": each for (method, name), each in self.space.items()}
-        # Optuna calls the even sampler experimental, and warns of a default outside its range.
-        with warnings.catch_warnings(action="ignore"):
-            if number == 0:
-                self._study.enqueue_trial({name: default for name, (default, _) in names.items()})
-            self._study.sampler = (
-                optuna.samplers.QMCSampler(seed=number)
-                if number < _SPREAD_TRIALS
-                else optuna.samplers.TPESampler(n_startup_trials=0, seed=number)
+        ranges = {name: _range(*each) for name, each in names.items()}
+        if number == 0:
+            self._study.enqueue_trial({name: default for name, (default, _) in names.items()})
+        elif number < _SPREAD_TRIALS and ranges:
+            # Sobol's first two points are a corner and the centre, where defaults tend to lie.
+            (point,) = qmc.Sobol(len(ranges), scramble=False).fast_forward(number + 1).random()
+            self._study.enqueue_trial(
+                dict(zip(ranges, map(_at, ranges.values(), point), strict=True))
             )
-            self._asked = self._study.ask({name: _range(*each) for name, each in names.items()})
+        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=0, seed=number)
+        with warnings.catch_warnings(action="ignore"):  # that a default lies outside its range
+            self._asked = self._study.ask(ranges)
         self._options = {
             name: float(f"{value:.{_DIGITS}g}") if number and isinstance(value, float) else value
             for name, value in self._asked.params.items()
@@ -86,6 +89,15 @@ def _range(default: Any, space: Any) -> distributions.BaseDistribution:
     if isinstance(default, int):
         return distributions.IntDistribution(low, high, log=low > 0)
     return distributions.FloatDistribution(low, high, log=low > 0)
+
+
+def _at(space: Any, share: float) -> Any:
+    """The value that lies `share` of the way through an Optuna distribution."""
+    if isinstance(space, distributions.CategoricalDistribution):
+        return space.choices[int(share * len(space.choices))]
+    low, high = space.low, space.high
+    value = low * (high / low) ** share if space.log else low + (high - low) * share
+    return round(value) if isinstance(space, distributions.IntDistribution) else float(value)
 
 
 def tune(
