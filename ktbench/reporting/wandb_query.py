@@ -13,7 +13,7 @@ from pydantic import BaseModel, JsonValue
 from ktbench.errors import KtbenchError, KtbenchWarning
 from ktbench.experiment.record import Run, RunInfo, Setup
 from ktbench.reporting.comparison import Row, compare
-from ktbench.reporting.leaderboard import BASELINES, COLUMNS, Leaderboard
+from ktbench.reporting.leaderboard import BASELINES, COLUMNS, Leaderboard, marked_setup
 from ktbench.reporting.notes import comparison_notes, counted, split_notes, troubles
 from ktbench.reporting.wandb_content import FLOOR_PREFIX, summary_covers
 from ktbench.reporting.wandb_settings import check_destination
@@ -108,7 +108,7 @@ def _board(
     results: dict[str, _Result], summaries: dict[frozenset[str], _Summary], setups: list[Setup]
 ) -> Leaderboard:
     infos = [result.info for result in results.values()]
-    setup = _marked_setup(infos)
+    setup = marked_setup(infos)
     benchmark = ", ".join(sorted({info.benchmark for info in infos}))
     notes = split_notes(setup, setups)
     covers = frozenset(summary_covers((r.info, r.scores) for r in results.values()))
@@ -127,15 +127,6 @@ def _board(
                 records[row][f"vs_{label}"] = records[row]["auroc"] - records[baseline]["auroc"]
     notes += [n for n in comparison_notes(setup, comparison) if not n.startswith("Intervals ")]
     return Leaderboard(setup, benchmark, pd.DataFrame(records.values()), [*notes, _NO_INTERVALS])
-
-
-def _marked_setup(infos: Sequence[RunInfo]) -> Setup:
-    """People may have read the same answers from different files: keep what any one warns of."""
-    sources = [info.setup.data for info in infos]
-    caveats = " ".join(sorted({source.caveat for source in sources if source.caveat}))
-    marks = {"simulated": any(source.simulated for source in sources), "caveat": caveats or None}
-    data = min(sources, key=lambda source: source.name).model_copy(update=marks)
-    return infos[0].setup.model_copy(update={"data": data})
 
 
 def _record(setup: Setup, row: Row, scores: list[dict[str, float]]) -> dict[str, Any]:
