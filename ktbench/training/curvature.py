@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from ktbench.data.windows import IGNORED
+from ktbench.errors import KtbenchError
 from ktbench.models.base import KnowledgeTracer
 from ktbench.training.gradients import LayerCall, output_gradients, traced_logits
 
@@ -103,6 +104,11 @@ class Curvature:
         device = next(iter(self.parameters.values())).device
         logits, calls = traced_logits(self._model, x.to(device))
         calls = [call for call in calls if f"{call.name}.weight" in self.parameters]
+        if unseen := set(self._model.stepwise_layers()) - {call.name for call in calls}:
+            raise KtbenchError(
+                f"The model lists {min(unseen)!r} in stepwise_layers, but never calls it as a "
+                "trainable Linear or Embedding layer. Call it, or take it off the list."
+            )
         p, real = logits.detach().sigmoid(), (y != IGNORED).to(device)
         slopes = output_gradients(logits, calls, (p * (1 - p)).sqrt())
         blocks = [self._block(call, real, each) for call, each in zip(calls, slopes, strict=True)]

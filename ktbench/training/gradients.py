@@ -40,7 +40,9 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}
     model.eval()
     try:
-        yield
+        # cuDNN's recurrent layers refuse a backward pass in evaluation mode.
+        with torch.backends.cudnn.flags(enabled=False):
+            yield
     finally:
         for module, mode in modes.items():
             module.training = mode
@@ -88,7 +90,10 @@ def window_gradients(
             pairs, pair = (call.input.reshape(windows, -1) + offsets).unique(return_inverse=True)
             values = slope.new_zeros(len(pairs), slope.shape[-1])
             values.index_add_(0, pair.flatten(), slope.flatten(0, 1))
-            yield f"{call.name}.weight", WindowGradients(values, pairs % layer.num_embeddings)
+            rows = pairs % layer.num_embeddings
+            if layer.padding_idx is not None:
+                values[rows == layer.padding_idx] = 0
+            yield f"{call.name}.weight", WindowGradients(values, rows)
             continue
         inputs = call.input.reshape(windows, -1, call.input.shape[-1])
         if isinstance(layer, nn.LayerNorm):
@@ -107,6 +112,8 @@ def layers_explain_gradient(model: nn.Module, x: Tensor) -> bool:
 
     It is not if the model has other layers, ties weights or uses a layer twice.
     """
+    # Never as many windows as steps, or a layer with time first would pass as batch first.
+    x = x[torch.arange(4 if x.shape[1] == 3 else 3) % len(x)].to(next(model.parameters()).device)
     logits, calls = traced_logits(model, x)
     parameters = trainable(model)
     batch_first = all(len(call.output) == len(x) for call in calls)

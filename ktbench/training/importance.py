@@ -1,12 +1,13 @@
 """How much each weight matters to a school's responses, from per-response gradients."""
 
 from collections.abc import Callable, Iterator
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor, nn
 
 from ktbench.data.windows import IGNORED
+from ktbench.errors import unknown_name
 from ktbench.models.base import log_odds
 from ktbench.training.gradients import (
     layers_explain_gradient,
@@ -34,6 +35,8 @@ def fisher_diagonal(
     Otherwise steps that lie `probes` apart share a pass, with random signs that cancel their
     cross terms on average: an unbiased estimate at the cost of `probes` passes.
     """
+    if kind not in get_args(FisherKind):
+        raise unknown_name("kind of Fisher", kind, get_args(FisherKind))
     steps = x.shape[1]
     passes = min(probes or steps, steps)
     signs = 2.0 * torch.randint(2, y.shape) - 1
@@ -73,7 +76,7 @@ def _sum_over_windows(
     parameters = trainable(model)
     totals = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
     device = next(iter(parameters.values())).device
-    if layers_explain_gradient(model, x[:3].to(device)):
+    if layers_explain_gradient(model, x):
         size = max(1, _RESPONSES_PER_CHUNK // x.shape[1])
         for chunk in (slice(start, start + size) for start in range(0, len(x), size)):
             logits, calls = traced_logits(model, x[chunk].to(device))

@@ -8,7 +8,7 @@ _VIEW = "its buffer is a view that keeps each earlier school's whole dataset ali
 
 @dataclass(frozen=True)
 class StockPlugin:
-    trouble: str | None
+    trouble: str
     keeps_student_data: bool = False
     defaults: dict[str, Any] = field(default_factory=dict)
     strength: str | None = None
@@ -24,7 +24,9 @@ STOCK_PLUGINS = {
         defaults={"ewc_lambda": 1.0},
         strength="ewc_lambda",
     ),
-    "FromScratchTrainingPlugin": StockPlugin(None),
+    "FromScratchTrainingPlugin": StockPlugin(
+        "it fails on the standard recipe's two learning rates; use disjoint"
+    ),
     "GDumbPlugin": StockPlugin(f"{_VIEW}, and it balances placeholder classes; use gdumb", True),
     "GEMPlugin": StockPlugin(
         "it needs the quadprog package; use gem",

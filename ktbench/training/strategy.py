@@ -97,13 +97,13 @@ class Strategy:
     def warn(self) -> None:
         for part in self.parts:
             messages = []
-            if part.stock and part.stock.trouble:
+            if part.stock:
                 messages.append(f"Avalanche's {part.name} is not sound here: {part.stock.trouble}.")
-            elif not part.stock and not hasattr(part.cls, "keeps_student_data"):
+            elif not hasattr(part.cls, "keeps_student_data"):
                 messages.append(
                     f"{part.name} does not set keeps_student_data, so it is listed as keeping some."
                 )
-            if hooks := _unused_scoring_code(part):
+            if not part.stock and (hooks := _unused_scoring_code(part)):
                 messages.append(
                     f"{part.name} defines {hooks[0]}, which is never called: methods do not see "
                     "the students scored. Only before_eval and after_eval run."

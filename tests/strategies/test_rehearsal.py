@@ -1,0 +1,163 @@
+"""Each method that keeps rows, and the baselines, against its paper under gradient descent."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from ktbench.strategies.gem import projected
+from scipy.optimize import minimize
+
+from ktbench import IGNORED, get_recipe, make_model
+from ktbench.scenario import alone
+from ktbench.training.reachable import whole_arrays
+from tests.by_hand import (
+    DESCENT,
+    assert_same_training,
+    descend,
+    mean_loss,
+    new_learner,
+    new_model,
+    schools,
+    slope,
+    teach,
+    tiny_benchmark,
+    weights,
+    weights_after,
+)
+
+
+def pooled(some):
+    return torch.cat([school.x for school in some]), torch.cat([school.y for school in some])
+
+
+def test_replay():
+    model = new_model()
+    for place, school in enumerate(schools()):
+
+        def replayed(place=place):
+            return 0.5 * mean_loss(model, *pooled(schools()[:place])) if place else 0
+
+        descend(model, school.x, school.y, replayed)
+    assert_same_training(weights_after("replay:strength=0.5:size=999:batch=999"), weights(model))
+
+
+@pytest.mark.parametrize("method", ["replay", "der", "agem", "gem", "gdumb"])
+def test_a_buffer_keeps_its_rows_alive_and_no_others(method):
+    learner = teach(new_learner(f"{method}:size=5"))
+    memory = b"".join(array.tobytes() for array in whole_arrays(learner.kept_objects()))
+    found = [sum(x.numpy().tobytes() in memory for x in school.x) for school in schools()]
+    assert sorted(found) == [1, 2, 2]
+
+
+def test_der():
+    model, recorded = new_model(), []
+    for place, school in enumerate(schools()):
+
+        def replayed(place=place):
+            if not place:
+                return 0
+            x, y = pooled(schools()[:place])
+            squares = (model(x) - torch.cat(recorded)).transpose(1, 2)[y != IGNORED] ** 2
+            return 2 * (0.7 * squares.mean() + 0.2 * mean_loss(model, x, y))
+
+        descend(model, school.x, school.y, replayed)
+        recorded.append(model(school.x).detach())
+    ours = weights_after("der:strength=2:alpha=0.7:beta=0.2:size=999:batch=999")
+    assert_same_training(ours, weights(model))
+
+
+def test_agem():
+    model, conflicts = new_model(), []
+    for place, school in enumerate(schools()):
+
+        def project(gradient, place=place):
+            if not place:
+                return gradient
+            old = slope(mean_loss(model, *pooled(schools()[:place])), model)
+            conflicts.append(bool(gradient @ old < 0))
+            return gradient - (gradient @ old) / (old @ old) * old if conflicts[-1] else gradient
+
+        descend(model, school.x, school.y, change=project)
+    assert any(conflicts)
+    assert_same_training(weights_after("agem:size=999:batch=999"), weights(model))
+
+
+def nearest_harmless(gradient, old, margin=0.0):
+    """The primal problem, by a general solver. A margin shifts the point that it starts from."""
+    old = old.double().numpy()
+    target = gradient.double().numpy() + margin * old.sum(0)
+    # The answer lies in the span of the old gradients, which keeps the solver's problem small.
+    basis = np.linalg.qr(old.T)[0]
+    harmless = {"type": "ineq", "fun": lambda step: old @ (target + basis @ step)}
+    start = np.zeros(basis.shape[1])
+    found = minimize(
+        lambda step: step @ step, start, jac=lambda step: 2 * step, constraints=harmless, tol=1e-14
+    )
+    return torch.from_numpy(target + basis @ found.x).float()
+
+
+@given(st.integers(0, 999), st.integers(1, 5), st.sampled_from([0, 0.5]), st.booleans())
+def test_gem_projection_solves_the_quadratic_program(seed, count, margin, repeated):
+    gradient, *old = torch.randn(1 + count, 12, generator=torch.Generator().manual_seed(seed))
+    old = torch.stack(old + old[:1] * repeated)
+    expected = nearest_harmless(gradient, old, margin)
+    torch.testing.assert_close(projected(gradient, old, margin), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("margin", [0, 0.5])
+def test_gem(margin):
+    model = new_model()
+    for place, school in enumerate(schools()):
+
+        def project(gradient, place=place):
+            old = [slope(mean_loss(model, each.x, each.y), model) for each in schools()[:place]]
+            if all(gradient @ each >= 0 for each in old):
+                return gradient
+            return nearest_harmless(gradient, torch.stack(old), margin)
+
+        descend(model, school.x, school.y, change=project)
+    assert_same_training(weights_after(f"gem:size=999:margin={margin}"), weights(model))
+
+
+def test_gdumb_trains_from_scratch_on_its_buffer_alone():
+    learner, model = teach(new_learner("gdumb:size=6:rate=1")), new_model()
+    state = learner.methods[0].state
+    assert state["buffer/school"].bincount().tolist() == [2, 2, 2]
+    descend(model, state["buffer/x"], state["buffer/y"])
+    assert_same_training(weights(learner.trainer.model), weights(model))
+
+
+def test_cumulative():
+    model = new_model()
+    for place in range(3):
+        descend(model, *pooled(schools()[: place + 1]))
+    assert_same_training(weights_after("cumulative:rate=1"), weights(model))
+
+
+def test_cumulative_keeps_the_prior_centred_at_zero():
+    recipe = get_recipe(DESCENT, prior=5)
+    ours, model = (make_model(tiny_benchmark().vocabulary, "logistic", recipe) for _ in range(2))
+    teach(new_learner("cumulative:rate=1", recipe, ours))
+    for place in range(3):
+        x, y = pooled(schools()[: place + 1])
+
+        def prior(y=y):
+            squares = (model.problem.weight**2).sum() + (model.skill.weight**2).sum()
+            return 5 / 2 * squares / (y != IGNORED).sum()
+
+        descend(model, x, y, prior)
+    torch.testing.assert_close(weights(ours), weights(model))
+
+
+def test_disjoint_starts_afresh_at_each_school():
+    model, last = new_model(), schools()[-1]
+    descend(model, last.x, last.y)
+    assert_same_training(weights_after("disjoint"), weights(model))
+
+
+def test_joint():
+    learner, model = new_learner("joint:rate=1"), new_model()
+    learner.learn(alone(schools(), 0), alone(list(tiny_benchmark().validation_stream), 0))
+    descend(model, *pooled(schools()))
+    assert_same_training(weights(learner.trainer.model), weights(model))
