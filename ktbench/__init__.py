@@ -52,6 +52,10 @@ _HOMES = {
     # Grids and their results
     "run_benchmark": "experiment.benchmark",
     "load_leaderboard": "reporting.leaderboard",
+    # Handing a model on
+    "learn": "handoff.learning",
+    "load_model": "handoff.model",
+    "TrainedModel": "handoff.model",
 }
 __all__ = sorted(_HOMES)
 

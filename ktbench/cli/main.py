@@ -9,6 +9,8 @@ from ktbench import __version__
 from ktbench.cli.console import print_warning, say
 from ktbench.cli.data import data
 from ktbench.cli.leaderboard import leaderboard
+from ktbench.cli.learn import learn
+from ktbench.cli.predict import predict
 from ktbench.cli.publish import publish
 from ktbench.cli.report import report
 from ktbench.cli.run import run
@@ -21,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (data, run, leaderboard, report, publish, tune):
+for command in (data, run, leaderboard, report, publish, tune, learn, predict):
     app.command()(command)
 
 

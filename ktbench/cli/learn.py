@@ -1,0 +1,94 @@
+"""`ktbench learn`: add a school to a model that can be handed on."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ktbench.cli import grid_options as options
+from ktbench.cli.console import say
+from ktbench.cli.input_options import ColumnOption, DatesOption, EncodingOption, reading_options
+
+_METRICS = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "log_loss": "Log loss"}
+
+
+def learn(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="This school's log.")],
+    to: Annotated[Path, typer.Option(metavar="MODEL", help="The model file to write.")],
+    start: Annotated[
+        Path | None, typer.Option("--from", metavar="MODEL", help="The previous school's model.")
+    ] = None,
+    strategy: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE.py", help="Default: that of --from, or else laplace."),
+    ] = None,
+    model: options.ModelOption = None,
+    schools: options.SchoolsOption = None,
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="TEXT", help="This school's name in the model.")
+    ] = None,
+    epochs: options.EpochsOption = None,
+    changes: options.SetOption = None,
+    allow_student_data: Annotated[
+        bool,
+        typer.Option("--allow-student-data", help="Let the strategy put answers into the model."),
+    ] = False,
+    column: ColumnOption = None,
+    dates: DatesOption = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Learn a school's log, and write a model file to hand to the next school."""
+    from rich.filesize import decimal
+
+    from ktbench.data.read import read_responses
+    from ktbench.experiment.settings import listed
+    from ktbench.handoff.destination import destination
+    from ktbench.handoff.model_file import shown_name
+
+    destination(to, {"the log": file, "the model read": start})
+    settings = options.typed_changes(changes, epochs)
+    table = read_responses(file, **reading_options(column, dates, encoding))
+
+    from ktbench.handoff import learning
+
+    learned = learning.learn(
+        table,
+        start=start,
+        to=to,
+        strategy=strategy,
+        model=model,
+        schools=listed(schools),
+        name=name,
+        settings=settings,
+        allow_student_data=allow_student_data,
+        progress=say,
+    )
+    assert learned.held_out is not None
+    for scores in learned.held_out.to_dict("records"):
+        _print_scores(scores)
+    print(f"Schools learned: {', '.join(map(shown_name, learned.schools))}")
+    if learned.caveat:
+        print(learned.caveat)
+    size = decimal(to.expanduser().stat().st_size)
+    held = "HOLDS STUDENTS' ANSWERS" if learned.holds_student_data else "holds no student id or row"
+    say(f"Wrote {to} ({size}). It {held}.")
+
+
+def _print_scores(scores: dict[Any, Any]) -> None:
+    from ktbench.data.sheet import counted
+    from ktbench.handoff.model_file import shown_name
+    from ktbench.handoff.schools import stored_name
+
+    print(
+        f"School {shown_name(stored_name(scores['school']))}: "
+        f"{counted(scores['students'], 'held-out student')}, "
+        f"{counted(scores['responses'], 'answer')}"
+    )
+    print(f"{'Before':>16}{'After':>8}")
+    for metric, title in _METRICS.items():
+        pair = (scores[f"{metric}_{when}"] for when in ("before", "after"))
+        print(f"{title:8}", *("      -" if math.isnan(x) else f"{x:7.3f}" for x in pair))
+    if math.isnan(scores["auroc_after"]):
+        print("AUROC and AUPRC are missing: the held-out answers are all right or all wrong.")
+    print()

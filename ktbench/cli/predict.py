@@ -1,0 +1,42 @@
+"""`ktbench predict`: the probability of a right answer, for every row of a log."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ktbench.cli.console import say
+from ktbench.cli.input_options import ColumnOption, DatesOption, EncodingOption, reading_options
+
+
+def predict(
+    model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="From `ktbench learn`.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A log. Leave `correct` empty for what is next.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="CSV", help="The file to write.")],
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The file's model, if it is not built in."),
+    ] = None,
+    column: ColumnOption = None,
+    dates: DatesOption = None,
+    encoding: EncodingOption = None,
+) -> None:
+    """Predict each response, and each next question, from the student's earlier answers."""
+    from ktbench.data.read import read_responses
+    from ktbench.data.sheet import counted
+    from ktbench.data.spreadsheet import csv_text
+    from ktbench.files import write_atomically
+    from ktbench.handoff.destination import destination
+    from ktbench.handoff.model import load_model
+
+    path = destination(out, {"the log": file, "the model": model_file})
+    trained = load_model(model_file, model=model)
+    table = read_responses(file, for_prediction=True, **reading_options(column, dates, encoding))
+    predictions = trained.predict(table)
+    for note in predictions.attrs.pop("notes"):
+        say(f"Note: {note}")
+    write_atomically(path, csv_text(predictions).encode())
+    questions = counted(int(predictions["correct"].isna().sum()), "next question")
+    say(f"Wrote {counted(len(predictions), 'prediction')} to {out}, including {questions}.")

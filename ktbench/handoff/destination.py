@@ -1,0 +1,43 @@
+"""Where results may be written, settled before any work is done."""
+
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from ktbench.errors import KtbenchError
+from ktbench.handoff.model_file import read_model_file
+
+
+def destination(target: str | Path, inputs: Mapping[str, object]) -> Path:
+    """`target` with its links followed, if it can be written and is none of the named `inputs`."""
+    try:
+        path = Path(target).expanduser().resolve()
+        if path.exists() and not path.is_file():
+            raise KtbenchError(f"Cannot write {target}: it is not a plain file. Name a file.")
+        for role, source in inputs.items():
+            if isinstance(source, str | Path) and (read := Path(source).expanduser()).exists():
+                if path.exists() and path.samefile(read):
+                    raise KtbenchError(f"{target} is {role}, which would be lost. Name a new file.")
+                if path.parent == read.resolve() and path.suffix != ".ktb":
+                    raise KtbenchError(f"{target} lies in the folder of logs. Write it elsewhere.")
+        tempfile.TemporaryFile(dir=next(each for each in path.parents if each.exists())).close()
+    except (OSError, RuntimeError) as error:  # the latter for a loop of links
+        reason = getattr(error, "strerror", error)
+        raise KtbenchError(f"Cannot write {target}: {reason}.") from error
+    return path
+
+
+def require_nothing_lost(path: Path, fingerprints: Collection[str]) -> None:
+    """A model replaces only another model, and only if it has learned all the same data."""
+    if not path.exists() or not path.stat().st_size:
+        return
+    advice = "Remove it, or name a new file."
+    try:
+        schools = read_model_file(path).header.schools
+    except KtbenchError:
+        raise KtbenchError(f"{path} exists and is not a readable model file. {advice}") from None
+    if lost := [school.shown for school in schools if school.fingerprint not in fingerprints]:
+        raise KtbenchError(
+            f"{path} has learned data that the new model would lack: school {lost[0]}. {advice} "
+            "To go on from it, pass it with --from."
+        )

@@ -1,0 +1,127 @@
+"""A model that schools hand on: loading it, saving it and predicting with it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ktbench.data.caveats import caveat_of, marks_of
+from ktbench.data.read import read_responses
+from ktbench.data.table import UNANSWERED, ResponseTable
+from ktbench.data.write import _skill_cell
+from ktbench.errors import KtbenchError
+from ktbench.handoff.attention import attention_weights, student_rows
+from ktbench.handoff.destination import destination, require_nothing_lost
+from ktbench.handoff.model_file import ModelFile, read_model_file, write_model_file
+from ktbench.handoff.network import stored_network
+from ktbench.handoff.prediction import probabilities, unknown_notes
+from ktbench.handoff.schools import marks
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Log: TypeAlias = ResponseTable | pd.DataFrame | str | Path
+
+
+class TrainedModel:
+    """What `learn` and `load_model` return; do not call this class yourself.
+
+    Methods take a log as a path or a DataFrame. For one that needs options, pass
+    `read_responses(log, for_prediction=True, ...)`.
+    """
+
+    def __init__(
+        self, file: ModelFile, model: str | None, held_out: pd.DataFrame | None = None
+    ) -> None:
+        self._file, self._network = file, stored_network(file, model)
+        self.held_out = held_out
+        """From `learn`, a row per school: its held-out students' scores before and after. Files
+        hold no scores, so a loaded model has None."""
+
+    @property
+    def schools(self) -> list[str | None]:
+        """The schools learned, in order; None for one without a name."""
+        return [school.name for school in self._file.header.schools]
+
+    @property
+    def holds_student_data(self) -> bool:
+        """Whether the strategy's state holds students' answers."""
+        return self._file.header.holds_student_data
+
+    @property
+    def caveat(self) -> str | None:
+        """What must stand beside this model's figures, such as that it learned simulated data."""
+        return self._file.header.caveat
+
+    def __repr__(self) -> str:
+        header = self._file.header
+        return f"<TrainedModel {header.model!r} by {header.strategy!r} on {self.schools}>"
+
+    def save(self, path: str | Path) -> None:
+        """Write the model file. It replaces only a model that has learned nothing more."""
+        target = destination(path, {})
+        require_nothing_lost(target, {school.fingerprint for school in self._file.header.schools})
+        write_model_file(target, self._file)
+
+    def predict(self, data: Log) -> pd.DataFrame:
+        """A row per response, in the log's order, with the `probability` of a right answer.
+
+        `attrs["notes"]` says what reading merged or dropped, and what the model has not learned.
+        """
+        table, header = _table(data), self._file.header
+        frame = table.frame
+        probability = probabilities(self._network, table, header.vocabulary, header.recipe.window)
+        if not np.isfinite(probability).all():
+            raise self._file.damaged("its predictions are not numbers")
+        result = pd.DataFrame(
+            {
+                "row": frame["row"] + 1,
+                "user_id": frame["student"].astype(str),
+                "problem_id": frame["problem"].astype(str),
+                "skill_id": frame["skills"].map(_skill_cell).astype(str),
+                "correct": frame["correct"].astype("Int8").mask(frame["correct"] == UNANSWERED),
+                "probability": probability,
+            }
+        ).sort_values("row", ignore_index=True)
+        notes = [*table.notes, *unknown_notes(table, header.vocabulary)]
+        if caveat := self._caveat_on(table):
+            result["school_source"] = marks_of(caveat)
+            notes.append(caveat)
+        result.attrs["notes"] = notes
+        return result
+
+    def attention(self, data: Log, student: str | int) -> pd.DataFrame:
+        """SAKT's attention: a row per `block`, `head`, `step` and `earlier_step`, with a `weight`.
+
+        Steps count the student's answers from 1 in time order, and end with their first open
+        question. A step attends to the earlier steps of its window, and to the window's start,
+        which is `earlier_step` 0. Its weights add up to 1.
+        """
+        table = _table(data)
+        rows = student_rows(table, student)
+        return attention_weights(self._network, self._file.header, table, rows)
+
+    def plot_attention(self, data: Log, student: str | int, *, step: int = 1) -> "Figure":
+        """A heat map of the attention in the window that holds `step`."""
+        from ktbench.handoff.plot import attention_figure
+
+        table, window = _table(data), self._file.header.recipe.window
+        answers = table.frame.iloc[student_rows(table, student)]
+        if not 1 <= step <= len(answers):
+            raise KtbenchError(f"Student {student} has steps 1 to {len(answers)}, not {step}.")
+        weights = self.attention(table, student)
+        shown = weights[(weights["step"] - 1) // window == (step - 1) // window]
+        return attention_figure(shown, answers, self._caveat_on(table))
+
+    def _caveat_on(self, table: ResponseTable) -> str | None:
+        return caveat_of([marks_of(self.caveat), *marks(table)])
+
+
+def load_model(path: str | Path, *, model: str | None = None) -> TrainedModel:
+    """Read a model file. If its model is not built in, name it in `model` to let it be imported."""
+    return TrainedModel(read_model_file(Path(path).expanduser()), model)
+
+
+def _table(data: Log) -> ResponseTable:
+    return data if isinstance(data, ResponseTable) else read_responses(data, for_prediction=True)

@@ -1,0 +1,47 @@
+"""A heat map of one window's attention."""
+
+import math
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from ktbench.data.table import UNANSWERED
+from ktbench.reporting.style import GREY, WIDTH, label, styled
+
+_MARKS = {1: "✓", 0: "✗", UNANSWERED: "?"}
+_MOST_LABELS = 40
+_LONGEST_ID = 16
+
+
+def attention_figure(weights: pd.DataFrame, answers: pd.DataFrame, caveat: str | None) -> Figure:
+    """`weights` are those of one window, and `answers` are the student's rows of the table."""
+    mean = weights.pivot_table("weight", "step", "earlier_step", "mean")
+    names = ["start"] + [
+        f"{step}: {label(problem, _LONGEST_ID)} {_MARKS[correct]}"
+        for step, (problem, correct) in enumerate(answers[["problem", "correct"]].to_numpy(), 1)
+    ]
+    ticks = np.arange(0, len(mean), math.ceil(len(mean) / _MOST_LABELS))
+    with styled():
+        figure = Figure(figsize=(WIDTH, 0.9 * WIDTH), layout="constrained")
+        axes = figure.add_subplot()
+        image = axes.imshow(mean, cmap="viridis", vmin=0, vmax=_brightest(mean), aspect="auto")
+        axes.set_xticks(ticks, [names[step] for step in mean.columns[ticks]], rotation=90)
+        axes.set_yticks(ticks, [names[step] for step in mean.index[ticks]])
+        axes.set_xlabel("Earlier answer attended to (step: problem, ✓ right, ✗ wrong)")
+        axes.set_ylabel("Question predicted")
+        axes.set_title(
+            f"Attention for student {label(answers['student'].iloc[0])}, steps {mean.index[0]} "
+            f"to {mean.index[-1]} of {len(answers)}"
+        )
+        figure.colorbar(
+            image, label="Weight, averaged over heads and blocks", extend="max", shrink=0.6
+        )
+        if caveat:
+            figure.supxlabel(caveat, x=0.005, ha="left", fontsize=7.5, color=GREY)
+    return figure
+
+
+def _brightest(mean: pd.DataFrame) -> float:
+    """The first rows share their weight among few answers, and would wash out the others."""
+    return float(mean.iloc[len(mean) // 4 :].max(axis=None))
