@@ -75,4 +75,4 @@ def run_benchmark(
         seeds=seeds,
     )
     runs = execute(chosen, Path(out), table=table, jobs=jobs, device=device, scheduler=scheduler)
-    return build_leaderboards(runs)[0].frame
+    return build_leaderboards(runs)[0].records()

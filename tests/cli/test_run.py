@@ -1,0 +1,146 @@
+import json
+import subprocess
+import sys
+import tomllib
+
+import pytest
+from typer.testing import CliRunner
+
+from ktbench import KtbenchError
+from ktbench.cli.main import app
+from ktbench.data.write import write_csv
+from ktbench.experiment.plan import school_orders
+from ktbench.experiment.settings import Settings, benchmark_names, load_settings
+from ktbench.experiment.store import load_run, load_runs
+from tests.grids import LOG, QUICK_FLAGS, stamps
+from tests.wandb_offline import read_offline_runs
+
+KEYS = {"strategy", "model", "runs", "auroc", "auroc_low", "auroc_high", "auprc", "accuracy"}
+QUICK = ["--data", "log.csv", "--folds", "1", "--jobs", "1", *QUICK_FLAGS]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_csv(LOG, tmp_path / "log.csv")
+
+
+def ktbench(*arguments):
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def test_run_ends_with_the_leaderboard_that_leaderboard_prints_again(tmp_path):
+    result = ktbench("run", *QUICK, "--strategies", "naive, joint", "--wandb", "offline")
+    assert result.stdout == ktbench("leaderboard", "results/log").stdout
+    assert "Simulated data" in result.stdout and " left" in result.stderr
+    assert (tmp_path / "results/log/report.html").exists()
+    rows = json.loads(ktbench("leaderboard", "results/log", "--format", "json").stdout)
+    assert {row["strategy"] for row in rows} == {"naive", "joint", "running-average"}
+    assert all(KEYS | {"forgetting", "keeps_student_data"} <= set(row) for row in rows)
+    logged = {each.summary.get("auroc") for each in read_offline_runs(tmp_path / "results/log")}
+    assert {run.info.summary()["auroc"] for run in load_runs(["results/log"])} <= logged
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("papr-1", "Did you mean 'paper-1'"),
+        ("log.csv", "use --data log.csv"),
+        ("absent.toml", "Cannot read absent.toml"),
+        ("paper-1", "Unknown school in log.csv: '1998'"),
+        ("--strategies ewcc", "Did you mean 'ewc'"),
+        ("--strategies ewc,ewc", "listed 2 times"),
+        ("--strategies absent.py", "Cannot read the strategy absent.py"),
+        ("--strategies ewc:strenght=1", "Did you mean 'strength'"),
+        ("--strategies ewc:strength=-1", "strength='-1'.*greater than or equal to 0"),
+        ("--strategies ewc:strength=nan", "finite"),
+        ("--strategies ewc+joint", "take the schools differently"),
+        ("--set ewcc.strength=1", "Did you mean 'ewc'"),
+        ("--set widht=8", "Did you mean 'width'"),
+        ("--set width", "Expected KEY=VALUE"),
+        ("--set heads=3", "not a multiple of heads"),
+        ("--set min_students=99", "too small"),
+        ("--schools school-1 --folds 11", "too few to split"),
+        ("--column correct=nothing", "nothing"),
+        ("--model sakd", "Did you mean 'sakt'"),
+        ("--orders 7", "only 6 orders"),
+        ("--orders some", "given, all or a positive number"),
+        ("--seeds 0", "seeds=0"),
+        ("--seeds 999999", "the limit for a grid"),
+        ("--epochs 0", "epochs=0"),
+        ("--jobs 0", "--jobs must be 1 or more"),
+        ("--device gpu", "Unknown device 'gpu'"),
+        ("--device cuda:99", "not available"),
+        ("--out log.csv", "Cannot write results to log.csv"),
+    ],
+)
+def test_bad_input_names_its_cause_before_any_training(tmp_path, flags, message):
+    with pytest.raises(KtbenchError, match=message):
+        ktbench("run", *QUICK, *flags.split())
+    assert not (tmp_path / "results").exists()
+
+
+def test_help_and_bad_input_import_no_torch():
+    for flags, code in ((["--help"], 0), (["run", "--strategies", "ewcc"], 2)):
+        command = [sys.executable, "-X", "importtime", "-m", "ktbench", *flags]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == code and "Traceback" not in done.stderr
+        assert not any(line.endswith(" torch") for line in done.stderr.splitlines())
+
+
+def test_named_benchmarks_hold_the_papers_orders():
+    found = {name: load_settings(name) for name in benchmark_names()}
+    assert {name: s.schools for name, s in found.items() if s.recipe == "paper"} == {
+        "paper-1": ("1998", "5117", "5049"),
+        "paper-2": ("5049", "5117", "1998"),
+        "paper-3": ("1998", "5049"),
+        "paper-4": ("5117", "5049"),
+    }
+    assert not set(found["assist09-dev"].schools) & set(found["assist09-3"].schools)
+
+
+def test_more_orders_keep_the_earlier_ones():
+    three, six = (school_orders("abcd", Settings(name="", orders=n)) for n in (3, 6))
+    assert three[0] == tuple("abcd") and six[:3] == three and len(set(six)) == 6
+
+
+def test_a_benchmark_file_as_notepad_saves_it_finds_its_neighbours(tmp_path):
+    text = (
+        'data = "../log.csv"\nschools = [5049]\nstrategies = ["l2+mine.py"]\n[set]\nl2.strength = 3'
+    )
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study/b.toml").write_text(text, "utf-8-sig", newline="\r\n")
+    settings = load_settings("study/b.toml")
+    assert (settings.data, settings.schools) == ("study/../log.csv", ("5049",))
+    assert settings.strategies == ("l2+study/mine.py",)
+    assert settings.changed({"l2.strength": 4}).method_options() == {"l2": {"strength": 4}}
+
+
+def test_tune_scores_validation_students_resumes_and_feeds_run(tmp_path):
+    pytest.importorskip("optuna")
+    tune = ["tune", *QUICK, "--strategies", "naive,ewc:probes=1", "--out", "tuning"]
+    ktbench(*tune, "--trials", "2")
+    begun = stamps(tmp_path / "tuning/trials")
+    ktbench(*tune, "--trials", "6")
+    finished = stamps(tmp_path / "tuning/trials")
+    assert len(begun) == 4 and begun.items() < finished.items()
+    ktbench(*tune, "--trials", "6")
+    assert stamps(tmp_path / "tuning/trials") == finished
+
+    trials = [load_run(path).info for path in tmp_path.glob("tuning/trials/runs/*")]
+    for info in trials:
+        validated = info.stages[1].scores[info.order[0]].log_loss
+        assert validated in [pytest.approx(epoch.validation_loss) for epoch in info.epochs]
+    with pytest.raises(KtbenchError, match="no test scores"):
+        ktbench("leaderboard", "tuning/trials")
+
+    tuned = tomllib.loads((tmp_path / "tuning/tuned.toml").read_text())["set"]["ewc"]
+    ewc = [info for info in trials if info.strategy.methods[0].name == "ewc"]
+    scores = {info.strategy.methods[0].options["strength"]: info.summary()["auroc"] for info in ewc}
+    assert scores[tuned["strength"]] == max(scores.values())
+    ktbench("run", *QUICK, "--strategies", "ewc", "--settings", "tuning/tuned.toml", "--out", "out")
+    options = load_runs(["out"])[0].info.strategy.methods[0].options
+    assert (options["strength"], options["probes"]) == (tuned["strength"], 1)
+    assert load_settings("tuning/tuned.toml").strategies == ("naive", "ewc")

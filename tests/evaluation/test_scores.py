@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+import torch
+from avalanche.training import Naive
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from ktbench import IGNORED, ResponseLoss, SchoolScores, ScoreMatrix, log_odds
+from ktbench.evaluation import matrix
+from ktbench.evaluation.scorer import Scorer, quiet_evaluator
+from ktbench.evaluation.scores import score
+from tests.by_hand import new_model, tiny_benchmark
+
+
+def by_scikit_learn(y, p):
+    counts = metrics.confusion_matrix(y, p > 0.5, labels=[0, 1]).ravel()
+    names = "true_negatives", "false_positives", "false_negatives", "true_positives"
+    return {
+        "auroc": metrics.roc_auc_score(y, p),
+        "auprc": metrics.average_precision_score(y, p),
+        "auprc_wrong": metrics.average_precision_score(1 - y, -p),
+        "accuracy": metrics.accuracy_score(y, p > 0.5),
+        "log_loss": metrics.log_loss(y, p.astype(float)),
+        "base_rate": y.mean(),
+        **dict(zip(names, counts, strict=True)),
+    }
+
+
+def stock_naive(metric, batch):
+    model = new_model()
+    return Naive(
+        model=model,
+        optimizer=torch.optim.Adam(model.parameters(), 0.02),
+        criterion=ResponseLoss(),
+        train_mb_size=4,
+        eval_mb_size=batch,
+        evaluator=quiet_evaluator(metric),
+    )
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.integers(1, 9)), max_size=50))
+def test_scores_equal_scikit_learns_with_many_ties(pairs):
+    y, tenths = np.array([*pairs, (0, 5), (1, 5)]).T
+    p = (tenths / 10).astype(np.float32)
+    assert score(y, p).model_dump() == pytest.approx(by_scikit_learn(y, p))
+
+
+@pytest.mark.parametrize("answer", [0, 1])
+def test_ranking_scores_are_missing_when_all_answers_agree(answer):
+    scores = score(np.full(3, answer), np.array([0.2, 0.6, 0.9]))
+    assert (scores.auroc, scores.auprc, scores.auprc_wrong) == (None, None, None)
+    assert scores.accuracy == pytest.approx((1 + answer) / 3)
+
+
+@pytest.mark.parametrize("batch", [1, 3, 1000])
+def test_the_plugin_pools_each_school_at_any_batch_size(batch):
+    stream, metric = tiny_benchmark().test_stream, SchoolScores()
+    strategy = stock_naive(metric, batch)
+    emitted = strategy.eval(stream)
+    fast, _ = Scorer(model=strategy.model, device=torch.device("cpu")).score(stream)
+    aurocs = []
+    for place, school in enumerate(stream):
+        real = school.y != IGNORED
+        p = log_odds(strategy.model.eval()(school.x)).detach().sigmoid()[real]
+        expected = by_scikit_learn(school.y[real].numpy(), p.numpy())
+        aurocs.append(expected["auroc"])
+        for scores in (metric.result(), fast):
+            assert scores[school.school].model_dump() == pytest.approx(expected, rel=1e-5)
+        assert emitted[f"auroc/eval_phase/test_stream/Exp00{place}"] == pytest.approx(aurocs[-1])
+    assert emitted["auroc/eval_phase/test_stream"] == pytest.approx(np.mean(aurocs))
+
+
+def test_forgetting_and_transfer_by_hand():
+    scores = np.array([[0.5, 0.5, 0.4], [0.7, 0.9, 0.5], [0.8, 0.75, 0.6], [0.6, 0.7, 0.9]])
+    assert matrix.forgetting(scores) == pytest.approx((0.2 + 0.05) / 2)
+    assert matrix.backward_transfer(scores) == pytest.approx((-0.1 - 0.05) / 2)
+    assert matrix.forward_transfer(scores) == pytest.approx((0.4 + 0.2) / 2)
+    scores[:, 0] = np.nan
+    assert matrix.forgetting(scores) == pytest.approx(0.05)
+    assert matrix.forgetting(np.array([[0.5], [0.7]])) is None
+
+
+def test_the_matrix_follows_the_test_stream_and_ignores_validation():
+    benchmark, metric = tiny_benchmark(), ScoreMatrix()
+    strategy, rows = stock_naive(metric, 8), []
+    for school in [None, *benchmark.train_stream]:
+        if school:
+            strategy.train(school)
+        strategy.eval(benchmark.test_stream)
+        rows.append([scores.auroc for scores in metric.result().values()])
+        emitted = strategy.eval(benchmark.validation_stream)
+    np.testing.assert_array_equal(metric.matrix(), rows)
+    assert emitted["forgetting/eval_phase/test_stream"] == matrix.forgetting(np.array(rows))

@@ -1,0 +1,132 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from ktbench import IGNORED, ResponseLoss, SchoolTrainer, get_recipe, log_odds, make_model, simulate
+from ktbench.data.vocabulary import UNKNOWN, Vocabulary
+from ktbench.data.windows import PROBLEM, school_steps
+from ktbench.models.attention import AttentionBlock, ResidualDropout
+from ktbench.models.base import Table
+from speed.stock import StockSakt
+from tests.by_hand import SMALL, new_model, schools, tiny_benchmark
+
+KINDS = [("sakt", "history"), ("sakt", "problems"), ("sakt", "skills"), ("logistic", "history")]
+every_model = pytest.mark.parametrize(("name", "inputs"), KINDS)
+LOG = simulate(1, 3, 14)
+VOCABULARY = Vocabulary().including(LOG)
+
+
+@torch.no_grad()
+def predictions(model, table):
+    (steps,) = school_steps(table, VOCABULARY)
+    x, y = map(torch.from_numpy, steps.windows(steps.student >= 0, SMALL.window))
+    return log_odds(model.eval()(x))[y != IGNORED]
+
+
+@every_model
+@given(row=st.integers(0, len(LOG.frame) - 1))
+def test_an_answer_changes_no_prediction_at_or_before_it_nor_another_students(name, inputs, row):
+    model = new_model(name, get_recipe(SMALL, inputs=inputs), VOCABULARY)
+    frame = LOG.frame.copy()
+    frame.loc[row, "correct"] = 1 - frame.loc[row, "correct"]
+    changed = (predictions(model, LOG) != predictions(model, replace(LOG, frame=frame))).numpy()
+    same_student = (frame["student"] == frame["student"][row]).to_numpy()
+    later = same_student & (frame.index > row)
+    assert not changed[~later].any()
+    if later.any() and same_student[: row + 1].sum() % SMALL.window:
+        assert changed[row + 1]
+
+
+@every_model
+def test_padding_changes_neither_predictions_nor_loss_nor_gradients(name, inputs):
+    model = new_model(name, get_recipe(SMALL, inputs=inputs)).eval()
+    x, y = schools()[0].x[:, :3], schools()[0].y[:, :3]
+    results = []
+    # More steps, a spare skill slot and a window of nothing.
+    padded = (
+        nn.functional.pad(x, (0, 1, 0, 3, 0, 1)),
+        nn.functional.pad(y, (0, 3, 0, 1), value=IGNORED),
+    )
+    for inputs, answers in ((x, y), padded):
+        output = model(inputs)
+        assert not log_odds(output)[answers == IGNORED].any()
+        loss = ResponseLoss()(output, answers)
+        gradients = torch.autograd.grad(loss, list(model.parameters()))
+        results.append((output[: len(x), :, :3], loss, gradients))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("name", ["sakt", "logistic"])
+def test_a_problem_never_trained_on_gets_the_neutral_prediction(name):
+    first, second, _ = schools()
+    model = make_model(tiny_benchmark().vocabulary, name, SMALL)
+    assert not model(second.x).any()
+    SchoolTrainer(model=model, recipe=SMALL).train(first)
+    unseen = ~torch.isin(second.x[..., PROBLEM], first.x[..., PROBLEM]) & (second.y != IGNORED)
+    anonymous = second.x.clone()
+    anonymous[..., PROBLEM][unseen] = UNKNOWN
+    assert unseen.any() and model.eval()(second.x).any()
+    assert torch.equal(model(second.x), model(anonymous))
+
+
+def copy_block(ours: AttentionBlock, stock):
+    projections = ours.query, ours.key, ours.value
+    stock.attention.in_proj_weight.data = torch.cat([each.weight for each in projections])
+    biases = [ours.query.bias, torch.randn_like(ours.query.bias), ours.value.bias]
+    stock.attention.in_proj_bias.data = torch.cat(biases)
+    stock.attention.out_proj = ours.merge
+    stock.feed_forward[0], stock.feed_forward[2] = ours.hidden, ours.project
+    stock.attention_norm, stock.output_norm = ours.attention_norm, ours.output_norm
+
+
+def test_the_papers_sakt_equals_one_from_plain_torch_parts():
+    ours, stock = make_model(VOCABULARY, recipe="paper").eval(), StockSakt(VOCABULARY.problem_rows)
+    for name in ("exercise", "interaction", "position", "output"):
+        getattr(stock, name).load_state_dict(getattr(ours, name).state_dict())
+    for pair in zip(ours.blocks, stock.blocks, strict=True):
+        copy_block(*pair)
+    (steps,) = school_steps(LOG, VOCABULARY)
+    x, y = map(torch.from_numpy, steps.windows(steps.student >= 0, 30))
+    losses = ResponseLoss()(ours(x), y), nn.CrossEntropyLoss()(stock.eval()(x), y)
+    torch.testing.assert_close(ours(x), stock(x))
+    torch.testing.assert_close(*losses)
+    tables = ours.interaction.weight, stock.interaction.weight
+    torch.testing.assert_close(*map(torch.autograd.grad, losses, tables))
+    state, past = ours._placed(x)
+    later = torch.ones(30, 30).triu(1).bool()
+    _, weights = stock.blocks[0].attention(state, past, past, attn_mask=later)
+    torch.testing.assert_close(ours.attention(x)[:, 0].mean(1), weights)
+
+
+def test_a_table_equals_torchs_embedding():
+    ours, plain, rows = Table(7, 3), nn.Embedding(7, 3), torch.tensor([[0, 6, 6], [2, 0, 6]])
+    plain.load_state_dict(ours.state_dict())
+    for table in (ours, plain):
+        table(rows).square().sum().backward()
+    torch.testing.assert_close((ours(rows), ours.weight.grad), (plain(rows), plain.weight.grad))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    ones = torch.ones(200_001)
+    kept = ResidualDropout(rate)(ones, ones) - 1
+    assert kept.unique().tolist() == pytest.approx([0, 1 / (1 - rate)], rel=1e-3)
+    dropped = (kept == 0).float()
+    assert dropped[:-1].view(-1, 4).mean(0).tolist() == pytest.approx([rate] * 4, abs=0.01)
+    assert (dropped[1:] * dropped[:-1]).mean() == pytest.approx(rate**2, abs=0.005)
+    assert torch.equal(ResidualDropout(rate).eval()(ones, ones), 2 * ones)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_the_loss_is_masked_cross_entropy(reduction):
+    school = schools()[0]
+    output = new_model()(school.x)
+    expected = nn.CrossEntropyLoss(reduction=reduction)(output, school.y)
+    if reduction == "none":
+        expected = expected.sum(1) / (school.y != IGNORED).sum(1)
+    torch.testing.assert_close(ResponseLoss(reduction)(output, school.y), expected)
