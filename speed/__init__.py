@@ -1,0 +1,1 @@
+"""Benchmarks of ktbench itself. docs/speed.md holds their figures."""
