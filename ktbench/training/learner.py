@@ -24,7 +24,13 @@ from ktbench.training.reachable import reachable, whole_arrays
 from ktbench.training.strategy import Strategy
 from ktbench.training.trainer import SchoolTrainer
 
-_SET_FOR_EACH_SCHOOL = ("responses", "_school_seed", "_stop_training", "_distributed_check")
+_SET_FOR_EACH_SCHOOL = (
+    "responses",
+    "is_training",
+    "_school_seed",
+    "_stop_training",
+    "_distributed_check",
+)
 
 
 @cache

@@ -107,9 +107,8 @@ def test_more_orders_keep_the_earlier_ones():
 
 
 def test_a_benchmark_file_as_notepad_saves_it_finds_its_neighbours(tmp_path):
-    text = (
-        'data = "../log.csv"\nschools = [5049]\nstrategies = ["l2+mine.py"]\n[set]\nl2.strength = 3'
-    )
+    text = 'data = "../log.csv"\nschools = [5049]\nstrategies = ["l2+mine.py"]\n'
+    text += "[set]\nl2.strength = 3"
     (tmp_path / "study").mkdir()
     (tmp_path / "study/b.toml").write_text(text, "utf-8-sig", newline="\r\n")
     settings = load_settings("study/b.toml")

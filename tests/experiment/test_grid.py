@@ -45,6 +45,7 @@ def test_a_seed_gives_the_same_result_and_another_seed_does_not(tmp_path):
 def test_sharing_a_first_school_and_rebuilding_from_state_change_nothing(tmp_path, monkeypatch):
     strategies = ["ewc", "laplace", "replay", "average", "disjoint"]
     grid(tmp_path / "fast", strategies)
+    assert (tmp_path / "fast/checkpoints").exists()
     monkeypatch.setattr(Learner, "hidden_state", lambda self: ["one learner from start to end"])
     for strategy in strategies:
         grid(tmp_path / "plain", [strategy])
