@@ -49,6 +49,7 @@ _HOMES = {
     "output_sensitivity": "training.importance",
     "flat_gradient": "training.gradients",
     "set_gradient": "training.gradients",
+    "check_strategy": "checks.suite",
     # Grids and their results
     "run_benchmark": "experiment.benchmark",
     "load_leaderboard": "reporting.leaderboard",

@@ -6,10 +6,13 @@ import warnings
 import typer
 
 from ktbench import __version__
+from ktbench.cli.check import check
 from ktbench.cli.console import print_warning, say
 from ktbench.cli.data import data
 from ktbench.cli.leaderboard import leaderboard
 from ktbench.cli.learn import learn
+from ktbench.cli.listing import listing
+from ktbench.cli.new_strategy import new_strategy
 from ktbench.cli.predict import predict
 from ktbench.cli.publish import publish
 from ktbench.cli.report import report
@@ -25,6 +28,9 @@ app = typer.Typer(
 )
 for command in (data, run, leaderboard, report, publish, tune, learn, predict):
     app.command()(command)
+app.command("list")(listing)
+app.command()(new_strategy)
+app.command()(check)
 
 
 @app.callback(invoke_without_command=True)

@@ -39,8 +39,10 @@ def fisher_diagonal(
         raise unknown_name("kind of Fisher", kind, get_args(FisherKind))
     steps = x.shape[1]
     passes = min(probes or steps, steps)
-    signs = 2.0 * torch.randint(2, y.shape) - 1
-    draws = torch.rand(y.shape)
+    # Drawn for responses alone, so that the amount of padding changes no estimate.
+    real, signs, draws = (y != IGNORED).cpu(), torch.zeros(y.shape), torch.zeros(y.shape)
+    signs[real] = 2.0 * torch.randint(2, (int(real.sum()),)) - 1
+    draws[real] = torch.rand(int(real.sum()))
 
     def weightings(logits: Tensor, chunk: slice) -> Iterator[Tensor]:
         p, answers = logits.sigmoid(), y[chunk].to(logits.device)
@@ -50,7 +52,7 @@ def fisher_diagonal(
             slope = p - (
                 answers if kind == "empirical" else (draws[chunk].to(p.device) < p).float()
             )
-        return _interleaved(slope * signs[chunk].to(p.device) * (answers != IGNORED), passes)
+        return _interleaved(slope * signs[chunk].to(p.device), passes)
 
     return _sum_over_windows(model, x, weightings, torch.Tensor.square_)
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import Any, ClassVar, get_origin
 
 from avalanche.core import SupervisedPlugin
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, Field, PydanticSchemaGenerationError, create_model
 from pydantic.fields import FieldInfo
 
 from ktbench.errors import KtbenchError, unknown_name
@@ -62,6 +62,8 @@ class Method(SupervisedPlugin):
         inherited = cls.Options.model_fields
         annotations = inspect.get_annotations(cls, eval_str=True)
         for name, value in list(vars(cls).items()):
+            if name in ("state", "scratch"):
+                raise KtbenchError(f"{cls.__name__}.{name} hides the method's own: rename it.")
             if name in annotations and not hasattr(Method, name) and not name.startswith("_"):
                 if get_origin(annotations[name]) is not ClassVar:
                     fields[name] = (annotations[name], value)
@@ -73,7 +75,13 @@ class Method(SupervisedPlugin):
                 )
             elif not hasattr(Method, name):
                 _require_no_near_miss(cls, name, _DECLARATIONS)
-        cls.Options = create_model("Options", __base__=cls.Options, **fields)
+        try:
+            cls.Options = create_model("Options", __base__=cls.Options, **fields)
+        except PydanticSchemaGenerationError as error:
+            raise KtbenchError(
+                f"Every annotated attribute of {cls.__name__} is an option, so it must be a number, "
+                "text or a choice. Keep tensors in self.state, and mark constants with ClassVar."
+            ) from error
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
@@ -82,20 +90,27 @@ class Method(SupervisedPlugin):
         self.scratch: dict[str, Any] = {}
 
 
+_CLOSE = 0.88
 _DECLARATIONS = ("keeps_student_data", "idle_on_first_school")
 
 
 def require_known_hooks(plugin: type) -> None:
     """Avalanche never calls a misspelt hook, and the method would silently be naive."""
+    inherited = {name for base in plugin.__mro__[1:] for name in vars(base)}
+    # A template's hooks are a plugin's, with a leading underscore.
+    hooks = {f"_{name}" for name in HOOKS} if "_before_training_exp" in inherited else HOOKS
     for name, value in vars(plugin).items():
-        if inspect.isfunction(value) and name not in HOOKS and name.lstrip("_") == name:
+        if inspect.isfunction(value) and name not in hooks and name not in inherited:
             if name.startswith(("before", "after")):
-                raise unknown_name(f"hook in {plugin.__name__}:", name, HOOKS)
-            _require_no_near_miss(plugin, name, HOOKS)
+                raise unknown_name(f"hook in {plugin.__name__}:", name, hooks)
+            # A name close to one that the class also defines is that one's helper.
+            public = {each for each in inherited if not each.startswith("_")}
+            if not get_close_matches(name, vars(plugin).keys() & (public | hooks), 1, _CLOSE):
+                _require_no_near_miss(plugin, name, public | hooks)
 
 
 def _require_no_near_miss(owner: type, name: str, known: Any) -> None:
-    if close := get_close_matches(name, known, n=1, cutoff=0.88):
+    if close := get_close_matches(name, known, 1, _CLOSE):
         raise KtbenchError(f"{owner.__name__}.{name} looks misspelt. Did you mean {close[0]!r}?")
 
 

@@ -65,10 +65,15 @@ def split_setting(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
+def is_taken(name: str) -> bool:
+    """Whether a leaderboard's row of this name is something else's."""
+    return name in (*METHODS.names(), "running-average")
+
+
 def _method(target: str) -> MethodSpec:
     if target.endswith(".py"):
         path = Path(target).expanduser()
-        if path.stem in METHODS.names():
+        if is_taken(path.stem):
             raise KtbenchError(f"{path} has the name of the strategy {path.stem!r}: rename it.")
         return MethodSpec(path.stem, path=str(path.resolve()), source=_read_source(path))
     if target in METHODS.names():

@@ -1,14 +1,17 @@
 """Turning a typed strategy into Avalanche plugins and a template."""
 
 import contextlib
+import importlib
 import inspect
 import json
 import linecache
+import re
 import sys
 import traceback
 import warnings
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -44,7 +47,7 @@ class Part:
 
     @property
     def stock(self) -> StockPlugin | None:
-        return STOCK_PLUGINS.get(self.name)
+        return _stock(self.cls)
 
     @property
     def keeps_student_data(self) -> bool:
@@ -142,34 +145,45 @@ def make_method(name: str, /, **options: Any) -> Any:
 
 def _part(spec: MethodSpec) -> Part:
     cls = method_class(spec)
+    for owner in (*cls.__mro__, *getattr(getattr(cls, "template", None), "__mro__", ())):
+        if not owner.__module__.startswith(("avalanche.", "ktbench.training.")):
+            require_known_hooks(owner)
     kind = f"{spec.name} option"
     if issubclass(cls, Method):
         return Part(spec.name, cls, validated(cls.Options, spec.options, kind).model_dump())
-    parameters = {
-        name: parameter
+    options = plain_options(cls)
+    for name, value in spec.options.items():
+        if name not in options:
+            raise unknown_name(kind, name, options)
+        options[name] = _literal(value)
+    if missing := [name for name, value in options.items() if value is inspect.Parameter.empty]:
+        raise KtbenchError(f"{spec.name} needs an option, as in {spec.name}:{missing[0]}=VALUE.")
+    return Part(spec.name, cls, options)
+
+
+def plain_options(cls: type) -> dict[str, Any]:
+    """A plain plugin's or template's options are its constructor's, with their defaults."""
+    defaults = {
+        name: parameter.default
         for name, parameter in inspect.signature(cls.__init__).parameters.items()  # type: ignore[misc]
         if name not in ("self", "recipe", "seed")
         and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
         and not (issubclass(cls, SupervisedTemplate) and name in _SET_BY_TRAINER)
     }
-    stock = STOCK_PLUGINS.get(spec.name)
-    options = {name: p.default for name, p in parameters.items() if p.default is not p.empty}
-    options |= stock.defaults if stock else {}
-    for name, value in spec.options.items():
-        if name not in parameters:
-            raise unknown_name(kind, name, parameters)
-        options[name] = _literal(value)
-    if missing := [name for name in parameters if name not in options]:
-        raise KtbenchError(f"{spec.name} needs an option, as in {spec.name}:{missing[0]}=VALUE.")
-    if issubclass(cls, BasePlugin) and not cls.__module__.startswith("avalanche."):
-        require_known_hooks(cls)
-    return Part(spec.name, cls, options)
+    stock = _stock(cls)
+    return defaults | (stock.defaults if stock else {})
+
+
+def _stock(cls: type) -> StockPlugin | None:
+    return STOCK_PLUGINS.get(cls.__name__) if cls.__module__.startswith("avalanche.") else None
 
 
 def _literal(value: Any) -> Any:
-    with contextlib.suppress(TypeError, ValueError):
+    if not isinstance(value, str):
+        return value
+    with contextlib.suppress(ValueError):
         return json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
-    with contextlib.suppress(TypeError, ValueError):
+    with contextlib.suppress(ValueError):
         return float(value)
     return value
 
@@ -182,8 +196,20 @@ def method_class(spec: MethodSpec) -> type:
         if spec.name not in known:
             raise unknown_name("Avalanche plugin", spec.name, known)
         return getattr(stock_plugins, spec.name)
-    found = METHODS.load(spec.name)
-    return _class_in(found, found.__name__) if isinstance(found, ModuleType) else found
+    try:
+        found = METHODS.load(spec.name)
+    except KtbenchError:
+        raise
+    except Exception as error:
+        raise KtbenchError(f"Cannot load the strategy {spec.name!r}: {describe(error)}") from error
+    if isinstance(found, ModuleType):
+        return _class_in(found, found.__name__)
+    if not isinstance(found, type) or not {BasePlugin, SupervisedTemplate} & set(found.__mro__):
+        raise KtbenchError(
+            f"The entry point {spec.name!r} must name a ktbench.Method, an Avalanche plugin or "
+            "template, or a module that defines one."
+        )
+    return found
 
 
 @cache
@@ -193,11 +219,26 @@ def _module_from(source: str, path: str) -> ModuleType:
     sys.modules[module.__name__] = module
     # Tracebacks then show these lines, also on a worker that lacks the file.
     linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
+    folder = Path(path).parent
+    # The file may import helpers that lie beside it, which never shadow a library.
+    sys.path.append(str(folder))
+    importlib.invalidate_caches()
     try:
+        _require_own_helpers(source, folder)
         exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise KtbenchError(f"Cannot load {path}: {describe(error)}") from error
+    finally:
+        del sys.path[-1 - sys.path[::-1].index(str(folder))]
     return module
+
+
+def _require_own_helpers(source: str, folder: Path) -> None:
+    """Python keeps one module a name, so another folder's helper would stand in unnoticed."""
+    for name in re.findall(r"^(?:from|import) +(\w+)", source, re.MULTILINE):
+        own, loaded = folder / f"{name}.py", getattr(sys.modules.get(name), "__file__", None)
+        if loaded and own.is_file() and own.resolve() != Path(loaded).resolve():
+            raise KtbenchError(f"{own} has the name of {loaded}, which is in use. Rename it.")
 
 
 def _class_in(module: ModuleType, where: str) -> type:

@@ -1,0 +1,75 @@
+"""Every number that a trained strategy keeps alive, wherever and however it holds them."""
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ktbench.source import _counts, _imports, _source
+from ktbench.training.learner import Learner
+from ktbench.training.reachable import reachable, whole_arrays
+
+_LIBRARIES = ("avalanche", "abc", "builtins", "typing", "typing_extensions")
+_CONTAINERS = (list, tuple, deque, set, frozenset)
+_NUMBERS = (int, float, np.integer, np.floating)
+
+
+def kept_numbers(learner: Learner) -> list[np.ndarray]:
+    """As flat float32 arrays, each in the order in which it is stored."""
+    objects = list(reachable([learner.trainer, *_module_level_values(learner)]))
+    arrays = whole_arrays(objects)
+    # Bytes may be serialised tensors, which start at any offset.
+    arrays += [
+        array[start : start + (len(array) - start) // 4 * 4].view(np.float32)
+        for array in arrays
+        if array.dtype == np.uint8
+        for start in range(min(4, len(array)))
+    ]
+    lists = (list(_numbers_in(each, depth=2)) for each in objects)
+    arrays += [np.array(numbers, dtype=object) for numbers in lists if numbers]
+    with np.errstate(all="ignore"):
+        return [array.real.astype(np.float32) for array in arrays]
+
+
+def _numbers_in(value: Any, depth: int) -> Iterator[Any]:
+    kind = type(value)
+    if issubclass(kind, _NUMBERS):
+        yield from [value] if abs(value) < 2**63 else []
+    elif depth and issubclass(kind, (*_CONTAINERS, dict)):
+        for item in value.values() if issubclass(kind, dict) else value:
+            yield from _numbers_in(item, depth - 1)
+
+
+def _module_level_values(learner: Learner) -> Iterator[Any]:
+    """The globals and class attributes of the methods' own code, which no instance refers to."""
+    classes = [base for each in (learner.trainer, *learner.methods) for base in type(each).__mro__]
+    own = [each for each in classes if each.__module__.partition(".")[0] not in _LIBRARIES]
+    modules = _with_helpers([sys.modules[each.__module__] for each in own])
+    names = {module.__name__ for module in modules}
+    for module in modules:
+        own += [
+            each
+            for each in vars(module).values()
+            if issubclass(type(each), type) and each.__module__ in names
+        ]
+    yield from _attributes([*modules, *own])
+
+
+def _with_helpers(modules: list[ModuleType]) -> list[ModuleType]:
+    packages = {module.__name__.partition(".")[0] for module in modules}
+    for module in modules:
+        if not module.__name__.startswith("ktbench."):
+            imported = set(_imports(module, _source(module))) - set(modules)
+            modules += [each for each in imported if _counts(each, packages)]
+    return modules
+
+
+def _attributes(owners: Iterable[ModuleType | type]) -> Iterator[Any]:
+    for owner in owners:
+        for name, value in vars(owner).items():
+            # Dunder values such as __builtins__ lead to the whole program.
+            if not name.startswith("__") or type(value) is FunctionType:
+                yield value
