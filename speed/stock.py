@@ -71,12 +71,13 @@ def stock_strategy(
     name: str, benchmark: SchoolBenchmark, epochs: int, device: str, plugins: Sequence[Any] = ()
 ) -> Any:
     model = StockSakt(benchmark.vocabulary.problem_rows).to(device)
-    template, options = {
+    strategies: dict[str, tuple[Any, dict[str, Any]]] = {
         "naive": (Naive, {}),
         "ewc": (EWC, {"ewc_lambda": 1.0}),
         "replay": (Replay, {"mem_size": BUFFER}),
         "joint": (JointTraining, {}),
-    }[name]
+    }
+    template, options = strategies[name]
     return template(
         model=model,
         optimizer=torch.optim.SGD(model.parameters(), RECIPE.learning_rate, RECIPE.momentum),

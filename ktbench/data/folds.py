@@ -53,7 +53,9 @@ def split_students(
     if validation_share > 0:
         others = np.flatnonzero(~is_test)
         count = np.clip(round(validation_share * len(others)), 1, len(others) - 1)
-        rank = shuffled_rank([students[index] for index in others], school, split_seed, fold)
+        rank = shuffled_rank(
+            [students[index] for index in others.tolist()], school, split_seed, fold
+        )
         split[others[rank < count]] = VALIDATION
     return split
 

@@ -38,13 +38,13 @@ class Settings(BaseModel):
     data: str | None = None
     read: Reading = Reading()
     schools: tuple[str, ...] | None = None
-    min_students: int = Field(0, ge=0)
-    strategies: tuple[str, ...] = Field(("naive", "ewc", "replay", "joint"), min_length=1)
+    min_students: int = Field(default=0, ge=0)
+    strategies: tuple[str, ...] = Field(default=("naive", "ewc", "replay", "joint"), min_length=1)
     model: str = "sakt"
     recipe: str = "standard"
     orders: str = "given"
-    folds: int = Field(5, ge=1)
-    seeds: int = Field(1, ge=1)
+    folds: int = Field(default=5, ge=1)
+    seeds: int = Field(default=1, ge=1)
     split_seed: int = 0
     set: dict[str, Any] = {}
     """Recipe settings, and a table of options per method."""
