@@ -27,7 +27,7 @@ class Part:
             return f"above {self.above:g}"
         if math.isinf(self.above):
             return f"below {self.below:g}"
-        return f"{self.above:g} to {self.below:+g}"
+        return f"{self.above:g} to {self.below:g}"
 
     def verdict(self, found: Estimate) -> Verdict:
         """The value itself plays no part, and a missing interval is inconclusive."""
