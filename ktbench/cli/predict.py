@@ -38,5 +38,6 @@ def predict(
     for note in predictions.attrs.pop("notes"):
         say(f"Note: {note}")
     write_atomically(path, csv_text(predictions).encode())
-    questions = counted(int(predictions["correct"].isna().sum()), "next question")
-    say(f"Wrote {counted(len(predictions), 'prediction')} to {out}, including {questions}.")
+    questions = int(predictions["correct"].isna().sum())
+    among = f", including {counted(questions, 'next question')}" if questions else ""
+    say(f"Wrote {counted(len(predictions), 'prediction')} to {out}{among}.")

@@ -84,7 +84,7 @@ class TrainedModel:
                 "probability": probability,
             }
         ).sort_values("row", ignore_index=True)
-        notes = [*table.notes, *unknown_notes(table, header.vocabulary)]
+        notes = [*table.notes, *unknown_notes(table, header)]
         if caveat := self._caveat_on(table):
             result["school_source"] = marks_of(caveat)
             notes.append(caveat)

@@ -11,6 +11,7 @@ from ktbench.data.sheet import ONLY_SCHOOL, counted
 from ktbench.data.table import UNANSWERED, ResponseTable
 from ktbench.data.vocabulary import PADDING, UNKNOWN, Vocabulary, split_skills
 from ktbench.data.windows import PROBLEM, SchoolSteps, school_steps
+from ktbench.handoff.model_file import Header
 from ktbench.models.base import KnowledgeTracer, log_odds
 
 _ROWS_AT_ONCE = 200_000
@@ -73,7 +74,10 @@ def _predicted(network: KnowledgeTracer, x: np.ndarray) -> np.ndarray:
     return torch.cat(logits).double().sigmoid().float().numpy()
 
 
-def unknown_notes(table: ResponseTable, vocabulary: Vocabulary) -> list[str]:
+def unknown_notes(table: ResponseTable, header: Header) -> list[str]:
+    vocabulary = header.vocabulary
+    is_neutral = header.model == "logistic" or header.recipe.inputs == "history"
+    effect = "counts as neither easy nor hard" if is_neutral else "is predicted poorly"
     problems, skills = table.frame["problem"].cat, table.frame["skills"].cat
     new_problems = vocabulary.problem_numbers(problems.categories) == UNKNOWN
     skill_sets = [set(split_skills(text)) for text in skills.categories]
@@ -81,7 +85,7 @@ def unknown_notes(table: ResponseTable, vocabulary: Vocabulary) -> list[str]:
     with_new_skill = np.array([not new_skills.isdisjoint(each) for each in skill_sets])
     notes = [
         f"The model has not learned {counted(count, noun)}, in {int(rows.sum()):,} of "
-        f"{counted(len(rows), 'row')}; such a {noun} counts as neither easy nor hard."
+        f"{counted(len(rows), 'row')}; such a {noun} {effect}."
         for noun, count, rows in (
             ("problem", int(new_problems.sum()), new_problems[problems.codes]),
             ("skill", len(new_skills), with_new_skill[skills.codes]),

@@ -1,0 +1,220 @@
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import ktbench
+from ktbench import KtbenchError, KtbenchWarning
+from ktbench.data.folds import TEST, TRAIN, split_students
+from ktbench.experiment.store import load_runs
+from ktbench.training.spec import _built_in
+from tests.handoff.chains import SMALL, TABLE, begin, contents, forged, held_out_auroc, log
+
+pytestmark = pytest.mark.filterwarnings("error::ktbench.KtbenchWarning")
+CHAINS = [name for name in sorted(_built_in()) if name not in ("joint", "disjoint")]
+OWN = """
+import ktbench
+class Own(ktbench.Method):
+    rate: float = 0.5
+    def after_training_exp(self, strategy, **kwargs):
+        {}
+"""
+
+
+def own_strategy(folder, line):
+    (folder / "own.py").write_text(OWN.format(line))
+    return str(folder / "own.py")
+
+
+@pytest.mark.parametrize("strategy", ["laplace", "ewc", "replay"])
+def test_chain_of_files_predicts_as_the_benchmark_does(tmp_path, strategy):
+    out, start = tmp_path / "runs", None
+    options = {"strategies": [strategy], "folds": 1, "settings": SMALL, "jobs": 1, "device": "cpu"}
+    ktbench.run_benchmark(data=TABLE, out=out, **options)
+    (run,) = load_runs([out])
+    for stage, school in enumerate(TABLE.schools, 1):
+        path = tmp_path / f"{stage}.ktb"
+        options = {"strategy": strategy, "allow_student_data": True, "start": start, "to": path}
+        scores = begin(TABLE.select([school]), **options).held_out.iloc[0]
+        for when, index in (("before", stage - 1), ("after", stage)):
+            expected = run.info.stages[index].scores[school].log_loss
+            assert scores[f"log_loss_{when}"] == pytest.approx(expected, abs=1e-4)
+        start = path
+    for school, scores in run.info.final_scores().items():
+        predictions = ktbench.load_model(start).predict(TABLE.select([school]))
+        assert held_out_auroc(predictions, school) == pytest.approx(scores.auroc, abs=2e-3)
+
+
+@pytest.mark.filterwarnings("ignore:Learning school .* worse")
+@pytest.mark.parametrize(
+    "options",
+    [{"strategy": name} for name in (*CHAINS, "ewc:strength=3+replay")]
+    + [{"model": "logistic"}, {"settings": {"recipe": "paper"}}],
+    ids=str,
+)
+def test_every_chain_goes_on_through_a_file_as_it_does_in_memory(tmp_path, options):
+    options = {**options, "allow_student_data": True}
+    begin(to=tmp_path / "a.ktb", **options)
+    ktbench.learn(log(2), start=tmp_path / "a.ktb", to=tmp_path / "b.ktb", allow_student_data=True)
+    begin(pd.concat([log(1), log(2)]), to=tmp_path / "both.ktb", **options)
+    (header, arrays), (same_header, same) = (contents(tmp_path / n) for n in ("b.ktb", "both.ktb"))
+    assert header == same_header
+    np.testing.assert_equal(arrays, same)
+
+
+def test_vocabulary_grows_and_holds_only_what_was_trained_on(first, tmp_path):
+    data = log(2)
+    students = sorted(set(data["user_id"]))
+    share = ktbench.get_recipe().validation_share
+    split = split_students(
+        "school-2", students, fold=0, folds=5, split_seed=0, validation_share=share
+    )
+    trained = data["user_id"].isin(np.array(students)[split == TRAIN])
+    ktbench.learn(data, start=first, to=tmp_path / "b.ktb")
+    old, new = (contents(path)[0]["problems"] for path in (first, tmp_path / "b.ktb"))
+    assert new[: len(old)] == old
+    assert set(new) == {*old, *data["problem_id"][trained]} != {*old, *data["problem_id"]}
+
+    # Held-out students influence nothing.
+    tested = data["user_id"].isin(np.array(students)[split == TEST])
+    data.loc[tested, "correct"] = 1 - data["correct"]
+    ktbench.learn(data, start=first, to=tmp_path / "c.ktb")
+    np.testing.assert_equal(contents(tmp_path / "b.ktb")[1], contents(tmp_path / "c.ktb")[1])
+
+
+def test_callers_threads_and_random_state_are_kept():
+    def draws():
+        return random.random(), np.random.rand(), torch.rand(1).item()
+
+    def seed():
+        random.seed(5), np.random.seed(5), torch.manual_seed(5)
+
+    threads = torch.get_num_threads()
+    seed()
+    expected = draws()
+    seed()
+    torch.set_num_threads(2)
+    try:
+        begin()
+        assert (torch.get_num_threads(), draws()) == (2, expected)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_same_data_warns_however_it_is_saved_or_named(first):
+    data = log(1).sample(frac=1, random_state=0).drop(columns="skill_id")
+    data = data.assign(school_id="other", user_id=data["user_id"].str[::-1])
+    with pytest.warns(KtbenchWarning, match="already learned these answers, as school school-1"):
+        ktbench.learn(data, start=first)
+    with pytest.warns(KtbenchWarning, match="a school named school-1, from other data"):
+        ktbench.learn(log(2), start=first, name="school-1")
+
+
+def test_schools_are_chosen_named_or_unnamed():
+    assert begin(TABLE, schools=["school-3", "school-1"]).schools == ["school-3", "school-1"]
+    unnamed = begin(log(1).drop(columns="school_id"))
+    unnamed = ktbench.learn(log(2).drop(columns="school_id"), start=unnamed)
+    named = ktbench.learn(log(3).drop(columns="school_id"), start=unnamed, name="École")
+    assert (unnamed.schools, named.schools) == ([None, None], [None, None, "École"])
+    with pytest.warns(KtbenchWarning, match="Left out 1 of the schools"):
+        assert begin(pd.concat([log(1), log(2).head(3)])).schools == ["school-1"]
+
+
+def test_simulated_data_stays_marked_after_real_data():
+    model = ktbench.learn(log(2), start=begin(TABLE.select(["school-1"])))
+    assert "Simulated" in model.caveat
+    assert set(model.predict(log(3))["school_source"]) == {"simulated"}
+
+
+def test_the_file_decides_options_and_recipe_and_a_change_lasts_one_school(first, tmp_path):
+    def change(header, arrays):
+        header["methods"][0]["options"]["strength"] = 7.0
+
+    start = forged(first, tmp_path / "a.ktb", change)
+    ktbench.learn(
+        log(2), start=start, to=tmp_path / "b.ktb", strategy="laplace", settings={"epochs": 1}
+    )
+    header, _ = contents(tmp_path / "b.ktb")
+    assert header["methods"][0]["options"]["strength"] == 7.0
+    assert header["recipe"] == ktbench.get_recipe(**SMALL).model_dump()
+    assert [school["changes"] for school in header["schools"]] == [{}, {"epochs": 1}]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strategy": "ewc"}, "learned with laplace, and ewc cannot"),
+        ({"strategy": "laplace:strength=77"}, "keeps its options"),
+        ({"settings": {"laplace.strength": 77}}, "keeps its options"),
+        ({"settings": {"ewc.strength": 77}}, "Unknown method"),
+        ({"settings": {"width": 16}}, "fixed width=8"),
+        ({"settings": {"recipe": "paper"}}, "fixed recipe='standard'"),
+        ({"model": "logistic"}, "cannot become 'logistic'"),
+    ],
+)
+def test_a_chain_cannot_change_course(first, options, message):
+    with pytest.raises(KtbenchError, match=message):
+        ktbench.learn(log(2), start=first, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strategy": "replay"}, "--allow-student-data"),
+        ({"strategy": "ewc+der"}, "--allow-student-data"),
+        ({"strategy": "joint", "allow_student_data": True}, "all schools at once"),
+        ({"strategy": "disjoint"}, "starts afresh"),
+        ({"strategy": "EWCPlugin"}, "no explicit state"),
+        ({"model": "sackt"}, "Did you mean 'sakt'"),
+        ({"settings": {"learning_rate": 1e30}}, "diverged"),
+        ({"settings": {"epochs": 10**9}}, "at most 10,000 epochs"),
+        ({"data": TABLE, "name": "one"}, "--name names one school"),
+        ({"data": log(1).head(5)}, "too small"),
+    ],
+)
+def test_a_refusal_writes_no_file(tmp_path, options, message):
+    with pytest.raises(KtbenchError, match=message):
+        begin(to=tmp_path / "model.ktb", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_every_school_must_allow_student_data_whatever_the_file_claims(tmp_path):
+    assert begin(
+        to=tmp_path / "a.ktb", strategy="replay", allow_student_data=True
+    ).holds_student_data
+    assert contents(tmp_path / "a.ktb")[0]["holds_student_data"]
+    start = forged(
+        tmp_path / "a.ktb", tmp_path / "b.ktb", lambda h, _: h.update(holds_student_data=False)
+    )
+    with pytest.raises(KtbenchError, match="--allow-student-data"):
+        ktbench.learn(log(2), start=start)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("self.count = 1", "Own.count was changed"),
+        ("self.state['kept'] = strategy.experience.x[:2].clone()", "keeps windows"),
+        ("1 / 0", r"ZeroDivisionError.*own\.py, line 6"),
+        ("pass\n    def before_eval(self, strategy): pass", "predicts without its strategy"),
+    ],
+)
+def test_faulty_methods_are_refused(tmp_path, line, message):
+    with pytest.raises(KtbenchError, match=message):
+        begin(strategy=own_strategy(tmp_path, line))
+
+
+def test_own_strategy_must_be_named_again_and_keeps_its_options(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    own = own_strategy(tmp_path, "self.state['sum'] = self.state.get('sum', 0) + self.rate")
+    begin(strategy=f"{own}:rate=2", to="a.ktb")
+    assert tmp_path.name.encode() not in (tmp_path / "a.ktb").read_bytes()
+    assert len(ktbench.load_model("a.ktb").predict(log(2))) == len(log(2))
+    with pytest.raises(KtbenchError, match="name it with --strategy"):
+        ktbench.learn(log(2), start="a.ktb")
+    ktbench.learn(log(2), start="a.ktb", strategy=own, to="b.ktb")
+    assert contents("b.ktb")[0]["methods"][0]["values"] == {"sum": 4}
+    with pytest.warns(KtbenchWarning, match="code of own differs"):
+        ktbench.learn(log(3), start="b.ktb", strategy=own_strategy(tmp_path, "pass"))
