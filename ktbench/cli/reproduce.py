@@ -52,7 +52,8 @@ def reproduce(
     from ktbench.reproduce.terminal import print_findings
 
     reproduction = Reproduction(runs, table)
+    page = reproduction.write(folder)  # First, so that a closed pipe does not cost the report.
     print_findings(reproduction)
-    say(f"Report: {reproduction.write(folder)}")
+    say(f"Report: {page}")
     if all(run.info.failure for run in runs):
         raise typer.Exit(1)
