@@ -6,7 +6,7 @@ from ktbench import Method
 
 
 class Average(Method):
-    """Fine-tune, then average with the earlier weights in proportion to the responses behind each."""
+    """Fine-tune, then average with the earlier weights by the responses behind each."""
 
     idle_on_first_school = True
 

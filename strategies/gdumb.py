@@ -8,7 +8,7 @@ class GDumb(Method):
 
     keeps_student_data = True
     size: int = option(100, "windows kept, over all schools", minimum=1)
-    rate: float = option(1.0, "scales the learning rate", minimum=0, search=(0.25, 4.0))
+    rate: float = option(2.8, "scales the learning rate", minimum=0, search=(0.25, 4.0))
 
     def after_train_dataset_adaptation(self, strategy: Any, **kwargs: Any) -> None:
         buffer = WindowBuffer(self.state, self.size)

@@ -9,7 +9,7 @@ class L2(Method):
     """Pull every weight equally towards its value after the previous school."""
 
     idle_on_first_school = True
-    strength: float = option(10.0, "weight of the penalty", minimum=0, search=(0.3, 3000.0))
+    strength: float = option(9.5, "weight of the penalty", minimum=0, search=(0.3, 3000.0))
 
     def before_training_exp(self, strategy: Any, **kwargs: Any) -> None:
         if self.strength and strategy.clock.train_exp_counter:

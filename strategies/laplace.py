@@ -11,9 +11,9 @@ class Laplace(Regulariser):
     If the loss were quadratic, learning school after school this way would equal joint training.
     """
 
-    strength: float = option(1.0, "1 is the Bayesian weight", minimum=0, search=(0.5, 2.0))
+    strength: float = option(1.7, "1 is the Bayesian weight", minimum=0, search=(0.5, 2.0))
     attention: float = option(
-        10.0, "extra weight of the diagonal part", minimum=0, search=(1.0, 1000.0)
+        420.0, "extra weight of the diagonal part", minimum=0, search=(1.0, 1000.0)
     )
     rare_below: int = option(5, "rows with fewer responses carry only a diagonal", minimum=0)
     probes: int = option(2, "backward passes of the diagonal's estimate; 0 is exact", minimum=0)

@@ -7,7 +7,7 @@ from ktbench import option
 class OnlineEwc(Ewc):
     """Online EWC (Schwarz et al. 2018): a decaying Fisher, anchored at the newest weights."""
 
-    strength: float = option(1.0, "1 is the Bayesian weight", minimum=0, search=(0.1, 100.0))
+    strength: float = option(7.5, "1 is the Bayesian weight", minimum=0, search=(0.1, 100.0))
     decay: float = option(0.95, "share of the carried Fisher kept", minimum=0, maximum=1)
 
     def merge(self, old: Tensor, anchor: Tensor, new: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:

@@ -27,7 +27,7 @@ from ktbench.files import write_atomically
 from ktbench.training.spec import StrategySpec
 
 # The defaults, then points spread evenly over the space; later trials follow the best so far.
-_SPREAD_TRIALS = 5
+_SPREAD_TRIALS = 7
 _DIGITS = 2
 
 

@@ -122,10 +122,10 @@ def test_tune_scores_validation_students_resumes_and_feeds_run(tmp_path):
     tune = ["tune", *QUICK, "--strategies", "naive,ewc:probes=1", "--out", "tuning"]
     ktbench(*tune, "--trials", "2")
     begun = stamps(tmp_path / "tuning/trials")
-    ktbench(*tune, "--trials", "6")
+    ktbench(*tune, "--trials", "8")
     finished = stamps(tmp_path / "tuning/trials")
     assert len(begun) == 4 and begun.items() < finished.items()
-    ktbench(*tune, "--trials", "6")
+    ktbench(*tune, "--trials", "8")
     assert stamps(tmp_path / "tuning/trials") == finished
 
     trials = [load_run(path).info for path in tmp_path.glob("tuning/trials/runs/*")]
