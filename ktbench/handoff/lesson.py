@@ -19,6 +19,8 @@ from ktbench.training.strategy import Strategy, describe
 
 # Those of `ktbench run --folds 1`.
 _SEED, _FOLD, _FOLDS = 0, 0, 5
+# Three times that of a coin. Weights can blow up and yet stay finite.
+_HOPELESS_LOG_LOSS = 2.08
 
 
 def learn_school(
@@ -47,7 +49,8 @@ def learn_school(
         before = learner.score(benchmark.test_stream)[0][school]
         learner.learn(train, validation)
         after = learner.score(benchmark.test_stream)[0][school]
-        learner.trainer.is_training = False  # Avalanche leaves it set, and it is no state.
+        if after.log_loss > max(before.log_loss, _HOPELESS_LOG_LOSS):
+            raise FloatingPointError(f"the held-out students' log loss is {after.log_loss:.1f}")
         if hidden := learner.hidden_state():
             raise cannot_be_stored(strategy.label, hidden[0])
         carried = learner.carried()

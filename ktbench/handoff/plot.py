@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 
 from ktbench.data.table import UNANSWERED
@@ -17,6 +18,10 @@ _LONGEST_ID = 16
 def attention_figure(weights: pd.DataFrame, answers: pd.DataFrame, caveat: str | None) -> Figure:
     """`weights` are those of one window, and `answers` are the student's rows of the table."""
     mean = weights.pivot_table("weight", "step", "earlier_step", "mean")
+    # Raw weights would show only that later rows share theirs among more answers.
+    ratio = mean.mul(mean.count(axis=1), axis=0)
+    reach = np.clip(max(ratio.max(axis=None), 2 - ratio.min(axis=None)), 1.1, None)
+    scale = TwoSlopeNorm(1, max(0, 2 - reach), reach)
     names = ["start"] + [
         f"{step}: {label(problem, _LONGEST_ID)} {_MARKS[correct]}"
         for step, (problem, correct) in enumerate(answers[["problem", "correct"]].to_numpy(), 1)
@@ -25,7 +30,8 @@ def attention_figure(weights: pd.DataFrame, answers: pd.DataFrame, caveat: str |
     with styled():
         figure = Figure(figsize=(WIDTH, 0.9 * WIDTH), layout="constrained")
         axes = figure.add_subplot()
-        image = axes.imshow(mean, cmap="viridis", vmin=0, vmax=_brightest(mean), aspect="auto")
+        axes.set_facecolor("#d9d9d9")
+        image = axes.imshow(ratio, cmap="RdBu_r", norm=scale, aspect="auto")
         axes.set_xticks(ticks, [names[step] for step in mean.columns[ticks]], rotation=90)
         axes.set_yticks(ticks, [names[step] for step in mean.index[ticks]])
         axes.set_xlabel("Earlier answer attended to (step: problem, ✓ right, ✗ wrong)")
@@ -35,13 +41,8 @@ def attention_figure(weights: pd.DataFrame, answers: pd.DataFrame, caveat: str |
             f"to {mean.index[-1]} of {len(answers)}"
         )
         figure.colorbar(
-            image, label="Weight, averaged over heads and blocks", extend="max", shrink=0.6
+            image, label="Mean weight of the heads, as a multiple of an even share", shrink=0.6
         )
         if caveat:
             figure.supxlabel(caveat, x=0.005, ha="left", fontsize=7.5, color=GREY)
     return figure
-
-
-def _brightest(mean: pd.DataFrame) -> float:
-    """The first rows share their weight among few answers, and would wash out the others."""
-    return float(mean.iloc[len(mean) // 4 :].max(axis=None))

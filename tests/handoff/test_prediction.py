@@ -107,7 +107,7 @@ def test_plot_shows_one_window_and_keeps_ids_as_text(model):
     axes = figure.axes[0]
     labels = [text.get_text() for text in axes.get_yticklabels()]
     assert labels == ["9: $\\p8$ ✗", "10: $\\p9$ ✓", "11: $\\p10$ ✗"]
-    np.testing.assert_allclose(axes.images[0].get_array().sum(1), 1, 1e-5)
+    np.testing.assert_allclose(axes.images[0].get_array().mean(1), 1, 1e-5)
     model.plot_attention(data.head(1), "$\\x$").savefig(io.BytesIO())
 
 
