@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from ktbench.cli.console import say, stderr
 from ktbench.experiment.grid import Watcher
 from ktbench.experiment.record import Run
+from ktbench.reporting.notes import counted
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -37,7 +38,7 @@ class ProgressDisplay(Watcher):
     def planned(self, total: int, stored: int) -> None:
         self._total, self._left, self._finished, self._done = total, total - stored, stored, 0.0
         self._began, self._last_line = time.monotonic(), 0.0
-        say(f"{total} runs" + (f", {stored} of them already finished." if stored else "."))
+        say(counted(total, "run") + (f", {stored} of them already finished." if stored else "."))
         self._bar.update(self._task, total=self._left, completed=0, description="Training")
 
     def progressed(self, amount: float) -> None:
