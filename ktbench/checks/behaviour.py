@@ -148,12 +148,16 @@ def idles_as_promised(trial: Trial) -> None:
         raise NotApplicable("It makes no such promise.")
     naive, learner = trial.learner(NAIVE), trial.learner()
     lesson = naive.learn(*trial.school(0))
-    learner.adopt(trial.school(0)[0], naive.carried(), lesson)
+    broken_promise = Failed(
+        "A grid would give it naive's first school, but it acts or gathers something during "
+        "that school. Set idle_on_first_school = False in its class."
+    )
+    try:
+        learner.adopt(trial.school(0)[0], naive.carried(), lesson)
+    except Exception as error:
+        raise broken_promise from error
     for stage, expected in enumerate(trial.usual.predictions[:2]):
         if stage:
             learner.learn(*trial.school(stage))
         if not np.array_equal(trial.predict(learner), expected):
-            raise Failed(
-                "A grid would give it naive's first school, but it acts or gathers something "
-                "during that school. Set idle_on_first_school = False in its class."
-            )
+            raise broken_promise

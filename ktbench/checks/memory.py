@@ -31,7 +31,7 @@ def kept_numbers(learner: Learner) -> list[np.ndarray]:
     lists = (list(_numbers_in(each, depth=2)) for each in objects)
     arrays += [np.array(numbers, dtype=object) for numbers in lists if numbers]
     with np.errstate(all="ignore"):
-        return [array.real.astype(np.float32) for array in arrays]
+        return [np.nan_to_num(array.real.astype(np.float32), nan=-1) for array in arrays]
 
 
 def _numbers_in(value: Any, depth: int) -> Iterator[Any]:

@@ -30,7 +30,7 @@ def mark_responses(benchmark: SchoolBenchmark) -> None:
 
 def find_rows(learner: Learner, benchmark: SchoolBenchmark) -> Sighting:
     """The windows whose features, problems or answers the learner keeps alive."""
-    numbers = np.concatenate([np.append(each, np.nan) for each in kept_numbers(learner)])
+    numbers = np.concatenate(kept_numbers(learner))
     values = np.unique(numbers)
     # Problems lie a step's width apart in a copy of x, and closer in a selection of its columns.
     strides = range(1, benchmark.train_stream[0].x.shape[-1] + 2)

@@ -51,7 +51,7 @@ def without_dropout(model: nn.Module) -> Iterator[None]:
 def traced_logits(model: nn.Module, x: Tensor) -> tuple[Tensor, list[LayerCall]]:
     """[B, T] logits without dropout, and the calls to Linear, Embedding and LayerNorm layers."""
     calls: list[LayerCall] = []
-    names = {
+    names: dict[nn.Module, str] = {
         layer: name
         for name, layer in model.named_modules()
         if isinstance(layer, nn.Linear | nn.Embedding | nn.LayerNorm)

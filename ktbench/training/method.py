@@ -79,13 +79,13 @@ class Method(SupervisedPlugin):
             cls.Options = create_model("Options", __base__=cls.Options, **fields)
         except PydanticSchemaGenerationError as error:
             raise KtbenchError(
-                f"Every annotated attribute of {cls.__name__} is an option, so it must be a number, "
+                f"Every annotated attribute of {cls.__name__} is an option: a number, "
                 "text or a choice. Keep tensors in self.state, and mark constants with ClassVar."
             ) from error
 
     def __init__(self, **options: Any) -> None:
         super().__init__()
-        vars(self).update(validated(self.Options, options, "option"))
+        self.__dict__.update(validated(self.Options, options, "option"))
         self.state: dict[str, Any] = {}
         self.scratch: dict[str, Any] = {}
 

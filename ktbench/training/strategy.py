@@ -30,7 +30,12 @@ from ktbench.training.stock import STOCK_PLUGINS, StockPlugin
 from ktbench.training.trainer import SchoolTrainer
 
 _SET_BY_TRAINER = frozenset(inspect.signature(SupervisedTemplate.__init__).parameters)
-_REPLACED_BY_TRAINER = ("train_dataset_adaptation", "make_train_dataloader", "make_optimizer")
+_REPLACED_BY_TRAINER = (
+    "train_dataset_adaptation",
+    "make_train_dataloader",
+    "make_optimizer",
+    "check_model_and_optimizer",
+)
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ class Strategy:
     def __init__(self, spec: StrategySpec) -> None:
         self.label = spec.label
         self.parts = [_part(method) for method in spec.methods]
-        regimes = {getattr(part.cls, "regime", "sequential") for part in self.parts}
+        regimes: set[Any] = {getattr(part.cls, "regime", "sequential") for part in self.parts}
         if len(regimes) > 1:
             raise KtbenchError(
                 f"{spec.label} combines methods that take the schools differently: "
@@ -128,7 +133,15 @@ class Strategy:
                     f"{template.__name__} overrides {name}, which the recipe also decides. "
                     "Subclass ktbench.SchoolTrainer to change it."
                 )
-        return type(template.__name__, (SchoolTrainer, template), {}), options
+        if clash := options.keys() & {"rate", "responses"}:
+            raise KtbenchError(f"The trainer has its own {min(clash)!r}: rename that option.")
+
+        # Avalanche would refuse the template's options on their way through SchoolTrainer.
+        def with_options(trainer: Any, **kwargs: Any) -> None:
+            template.__init__(trainer, **kwargs, **options)
+
+        configured = type(template.__name__, (template,), {"__init__": with_options})
+        return type(template.__name__, (SchoolTrainer, configured), {}), {}
 
 
 def make_method(name: str, /, **options: Any) -> Any:
