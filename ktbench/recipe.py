@@ -90,7 +90,10 @@ def validated(model: type[_Settings], values: Mapping[str, Any], kind: str) -> _
     except ValidationError as error:
         problem = error.errors()[0]
         reason = problem["msg"].removeprefix("Value error, ")
+        key = ".".join(map(str, problem["loc"]))
         if problem["type"] == "missing":
-            raise KtbenchError(f"The {kind} {problem['loc'][0]!r} must be given.") from None
-        where = f" {problem['loc'][0]}={problem['input']!r}" if problem["loc"] else "s"
+            raise KtbenchError(f"The {kind} {key!r} must be given.") from None
+        if problem["type"] == "extra_forbidden":
+            raise KtbenchError(f"Unknown {kind} {key!r}.") from None
+        where = f" {key}={problem['input']!r}" if key else "s"
         raise KtbenchError(f"Bad {kind}{where}: {reason[0].lower()}{reason[1:]}.") from None

@@ -102,7 +102,8 @@ def alone(experiences: Sequence[SchoolExperience], position: int) -> SchoolExper
     """These experiences as one, whose `origin_stream` leads to no other school or student."""
     first = experiences[0]
     if len(experiences) == 1:
-        single = SchoolExperience(first.school, first.x, first.y)
+        # Copies: other runs use the same windows, and a method may change these in place.
+        single = SchoolExperience(first.school, first.x.clone(), first.y.clone())
     else:
         # Sorted, so that pooled training is the same for every order.
         parts = sorted(experiences, key=lambda experience: experience.school)

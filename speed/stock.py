@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+import loky
 import numpy as np
 import torch
 from avalanche.benchmarks import benchmark_from_datasets
@@ -108,6 +109,7 @@ def mean_auroc(model: nn.Module, benchmark: SchoolBenchmark, device: str) -> flo
 
 
 def main(data: str, folds: int, epochs: int, device: str) -> None:
+    torch.set_num_threads(loky.cpu_count())  # as many cores as ktbench has workers
     table = ktbench.read_responses(data)
     scores: dict[str, list[float]] = {name: [] for name in ("naive", "ewc", "replay", "joint")}
     for fold in range(folds):

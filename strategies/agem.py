@@ -8,6 +8,7 @@ from ktbench import Rehearsal, flat_gradient, option, set_gradient
 class AveragedGem(Rehearsal):
     """A-GEM (Chaudhry et al. 2019): drop the part of a step that raises the buffer's loss."""
 
+    idle_on_first_school = True
     batch: int = option(53, "windows behind the reference gradient", minimum=1, search=(8, 100))
 
     def after_backward(self, strategy: Any, **kwargs: Any) -> None:

@@ -9,6 +9,7 @@ from ktbench import Regulariser, fisher_diagonal, option
 class Ewc(Regulariser):
     """Elastic weight consolidation (Kirkpatrick et al. 2017), with a per-response Fisher."""
 
+    idle_on_first_school = True
     strength: float = option(7.5, "1 is the Bayesian weight", minimum=0, search=(0.1, 100.0))
     fisher: Literal["exact", "sampled", "empirical"] = option("exact", "whose answers it uses")
     probes: int = option(2, "backward passes of the unbiased estimate; 0 sums exactly", minimum=0)

@@ -14,6 +14,7 @@ _RIDGE = 1e-6
 class Gem(Rehearsal):
     """GEM (Lopez-Paz and Ranzato 2017): take the nearest step that harms no earlier school."""
 
+    idle_on_first_school = True
     margin: float = option(0.5, "least weight of each old gradient", minimum=0, search=(0.02, 2.0))
 
     def after_backward(self, strategy: Any, **kwargs: Any) -> None:

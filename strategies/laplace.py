@@ -11,6 +11,7 @@ class Laplace(Regulariser):
     If the loss were quadratic, learning school after school this way would equal joint training.
     """
 
+    idle_on_first_school = True
     strength: float = option(1.7, "1 is the Bayesian weight", minimum=0, search=(0.5, 2.0))
     attention: float = option(
         420.0, "extra weight of the diagonal part", minimum=0, search=(1.0, 1000.0)

@@ -8,6 +8,7 @@ from ktbench import Regulariser, option, output_sensitivity
 class Mas(Regulariser):
     """Memory aware synapses (Aljundi et al. 2018): keep the weights that move the output."""
 
+    idle_on_first_school = True
     strength: float = option(0.13, "weight of the penalty", minimum=0, search=(0.01, 10.0))
 
     def importance(self, strategy: Any) -> dict[str, Tensor]:

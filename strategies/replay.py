@@ -6,6 +6,7 @@ from ktbench import Rehearsal, ResponseLoss, option
 class Replay(Rehearsal):
     """Experience replay: each step also learns from a batch of earlier schools' windows."""
 
+    idle_on_first_school = True
     strength: float = option(0.53, "weight of the replayed loss", minimum=0, search=(0.03, 3.0))
     batch: int = option(16, "windows replayed per step", minimum=1)
 

@@ -19,7 +19,7 @@ def is_deterministic(trial: Trial) -> None:
         raise Failed(
             f"Two runs with one seed differ by {gap:.2g}. Draw random numbers inside hooks, from "
             "the global generators of torch, NumPy or random, which are seeded for you. Keep "
-            "nothing in module globals or class attributes: they outlive a run."
+            "nothing in files or in other modules: they outlive a run."
         )
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ktbench.source import _counts, _imports, _source
+from ktbench.source import own_modules
 from ktbench.training.learner import Learner
 from ktbench.training.reachable import reachable, whole_arrays
 
@@ -47,7 +47,7 @@ def _module_level_values(learner: Learner) -> Iterator[Any]:
     """The globals and class attributes of the methods' own code, which no instance refers to."""
     classes = [base for each in (learner.trainer, *learner.methods) for base in type(each).__mro__]
     own = [each for each in classes if each.__module__.partition(".")[0] not in _LIBRARIES]
-    modules = _with_helpers([sys.modules[each.__module__] for each in own])
+    modules = own_modules(sys.modules[each.__module__] for each in own)
     names = {module.__name__ for module in modules}
     for module in modules:
         own += [
@@ -56,15 +56,6 @@ def _module_level_values(learner: Learner) -> Iterator[Any]:
             if issubclass(type(each), type) and each.__module__ in names
         ]
     yield from _attributes([*modules, *own])
-
-
-def _with_helpers(modules: list[ModuleType]) -> list[ModuleType]:
-    packages = {module.__name__.partition(".")[0] for module in modules}
-    for module in modules:
-        if not module.__name__.startswith("ktbench."):
-            imported = set(_imports(module, _source(module))) - set(modules)
-            modules += [each for each in imported if _counts(each, packages)]
-    return modules
 
 
 def _attributes(owners: Iterable[ModuleType | type]) -> Iterator[Any]:

@@ -15,7 +15,7 @@ from ktbench.checks.trial import Failed, NotApplicable, Trial
 from ktbench.models.build import MODELS
 from ktbench.training.device import one_thread
 from ktbench.training.spec import parse_strategy
-from ktbench.training.strategy import describe
+from ktbench.training.user_file import describe
 
 
 @dataclass(frozen=True)

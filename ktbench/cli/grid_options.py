@@ -33,7 +33,7 @@ SetOption = Annotated[
     _option("--set", "KEY=VALUE", "A recipe setting (width=64) or an option (ewc.strength=3)."),
 ]
 SettingsOption = Annotated[
-    Path | None, _option("--settings", "FILE", "Take the [set] table of this file, as from `tune`.")
+    Path | None, _option("--settings", "FILE", "Take methods' options from this file of `tune`.")
 ]
 JobsOption = Annotated[int | None, _option("--jobs", "N", "Worker processes. Default: one a core.")]
 DeviceOption = Annotated[str, _option("--device", "D", "auto (default), cpu, cuda, cuda:N or mps.")]
@@ -65,11 +65,12 @@ def chosen_settings(
 
     base = loader.starting_settings(benchmark, data)
     if settings_file is not None:
-        base = base.changed(loader.load_settings(settings_file).set)
+        base = base.changed(loader.load_settings(settings_file).method_options())
+    columns = {**(base.read.columns or {}), **reading.get("columns", {})}
     return loader.with_user_changes(
         base,
         changes,
-        read=base.read.model_dump() | reading,
+        read=base.read.model_dump() | reading | {"columns": columns or None},
         schools=loader.listed(schools),
         strategies=loader.listed(strategies),
         **keys,

@@ -32,7 +32,7 @@ def listing() -> None:
 
 
 def _section(title: str, names: Iterable[str], lines_of: Callable[[str], Iterable[str]]) -> str:
-    from ktbench.training.strategy import describe
+    from ktbench.training.user_file import describe
 
     lines = [title]
     for name in names:

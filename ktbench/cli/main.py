@@ -47,6 +47,8 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.showwarning = print_warning
     warnings.simplefilter("default", KtbenchWarning)
+    # Avalanche imports this for its own GEM, and it warns when no solver is installed.
+    warnings.filterwarnings("ignore", module="qpsolvers")
     try:
         app()
     except KtbenchError as error:

@@ -81,8 +81,11 @@ def run(
                 say=say,
             )
         stored = load_runs([folder])
-        boards = build_leaderboards(stored)
-        print_leaderboards([board for board in boards if board.setup.key == runs[0].info.setup.key])
+        boards = build_leaderboards(runs)
+        print_leaderboards(boards)
+        if len(stored) > len(runs):
+            say(f"The report and `ktbench leaderboard` also take in the other runs in {folder}.")
+            boards = build_leaderboards(stored)
 
         from ktbench.reporting.report import write_boards
 

@@ -1,14 +1,16 @@
 """A whole benchmark, from settings to stored runs."""
 
 import tempfile
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from ktbench.data.read import read_responses
 from ktbench.data.table import ResponseTable
-from ktbench.errors import KtbenchError
+from ktbench.errors import KtbenchError, KtbenchWarning
 from ktbench.experiment.grid import Watcher, run_grid
 from ktbench.experiment.plan import Say, plan_cells, prepare, school_orders
 from ktbench.experiment.record import Run
@@ -49,7 +51,7 @@ def run_benchmark(
     benchmark: str | Path | None = None,
     *,
     out: str | Path,
-    data: ResponseTable | str | Path | None = None,
+    data: ResponseTable | pd.DataFrame | str | Path | None = None,
     schools: Iterable[str | int] | None = None,
     strategies: Iterable[str] | None = None,
     model: str | None = None,
@@ -62,6 +64,7 @@ def run_benchmark(
     scheduler: str | None = None,
 ) -> pd.DataFrame:
     """What `ktbench run` does, with `settings` for its `--set`. Returns this grid's leaderboard."""
+    data = read_responses(data) if isinstance(data, pd.DataFrame) else data
     table = data if isinstance(data, ResponseTable) else None
     source = table.name if table else None if data is None else str(data)
     chosen = with_user_changes(
@@ -74,5 +77,19 @@ def run_benchmark(
         folds=folds,
         seeds=seeds,
     )
-    runs = execute(chosen, Path(out), table=table, jobs=jobs, device=device, scheduler=scheduler)
-    return build_leaderboards(runs)[0].records()
+    notes: list[str] = []
+    runs = execute(
+        chosen,
+        Path(out),
+        table=table,
+        jobs=jobs,
+        device=device,
+        scheduler=scheduler,
+        say=notes.append,
+    )
+    failures = {f"{r.info.strategy.label} failed: {r.info.failure}" for r in runs if r.info.failure}
+    for message in sorted(failures):
+        warnings.warn(message, KtbenchWarning, stacklevel=2)
+    board = build_leaderboards(runs)[0].records()
+    board.attrs["data_notes"] = notes
+    return board

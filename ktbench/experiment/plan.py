@@ -14,7 +14,7 @@ from ktbench.data.simulate import simulate
 from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError, unknown_name
 from ktbench.experiment.record import DataSource, RunInfo, Setup
-from ktbench.experiment.settings import ASSIST_2009, DEMO, Settings
+from ktbench.experiment.settings import ASSIST_2009, DEMO, Reading, Settings
 from ktbench.experiment.workers import Workers
 from ktbench.training.spec import StrategySpec, parse_strategy
 
@@ -38,11 +38,13 @@ def load_table(settings: Settings) -> ResponseTable:
     if settings.data is None:
         raise KtbenchError(f"{settings.name} names no data: pass a log with --data FILE.")
     if settings.data == DEMO:
+        if settings.read != Reading():
+            raise KtbenchError("demo is simulated, so options for reading a log do not apply.")
         return simulate()
     if settings.data == ASSIST_2009:
         from ktbench.data.download import official_file
 
-        return read_responses(official_file())
+        return read_responses(official_file(), **settings.read.model_dump())
     return read_responses(settings.data, **settings.read.model_dump())
 
 

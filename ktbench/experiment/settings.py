@@ -2,16 +2,19 @@
 
 import re
 import tomllib
+import warnings
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from ktbench.errors import KtbenchError, unknown_name
+from ktbench.errors import KtbenchError, KtbenchWarning, unknown_name
 from ktbench.recipe import STRICT, Recipe, get_recipe, validated
-from ktbench.training.spec import parse_strategy
+from ktbench.training.spec import METHODS, parse_strategy
+from ktbench.training.stock import stock_plugin_name
 
 DEMO, ASSIST_2009 = "demo", "assist2009"
 _LARGEST_FILE = 1_000_000
@@ -76,9 +79,12 @@ class Settings(BaseModel):
                 values[key] = value
             elif dot or isinstance(value, dict):
                 method, options = (method, {name: value}) if dot else (key, value)
+                method = stock_plugin_name(method) or method
                 if not isinstance(values["set"].setdefault(method, {}), dict):
                     raise KtbenchError(f"{method} is a recipe setting, and has no options.")
                 values["set"][method] |= options
+            elif key in Settings.model_fields and key != "name":
+                raise KtbenchError(f"{key} is not given through `set`: use --{key} or its own key.")
             else:
                 values["set"][key] = value
         return validated(Settings, values, "setting")
@@ -104,6 +110,8 @@ def load_settings(benchmark: str | Path) -> Settings:
     settings = validated(Settings, {"name": path.stem, **_read_toml(path)}, f"key in {path}:")
     own_file = settings.data not in (None, DEMO, ASSIST_2009)
     return settings.changed(
+        settings.set,
+        set={},
         data=str(path.parent / Path(settings.data or "").expanduser()) if own_file else None,
         strategies=[_beside(path, strategy) for strategy in settings.strategies],
     )
@@ -117,12 +125,23 @@ def starting_settings(benchmark: str | Path | None, data: str | None) -> Setting
 
 
 def with_user_changes(base: Settings, changes: Mapping[str, Any], **keys: Any) -> Settings:
-    """As `Settings.changed`, refusing options for a method that does not run: likely a typo."""
+    """As `Settings.changed`, refusing settings that would have no effect: likely typos.
+
+    A file may also hold options for methods that do not run this time.
+    """
     settings = base.changed(changes, **keys)
     running = {m.name for text in settings.strategies for m in parse_strategy(text).methods}
-    for method in Settings(name="").changed(changes).method_options():
-        if method not in running:
+    typed, known = Settings(name="").changed(changes).method_options(), METHODS.names()
+    for method in settings.method_options().keys() - running:
+        if method in typed:
             raise unknown_name("method among this run's strategies:", method, running)
+        if method not in known:
+            if get_close_matches(method, running):
+                raise unknown_name("method in [set]:", method, running)
+            message = f"The options of {method!r} are unused: no such method runs."
+            warnings.warn(message, KtbenchWarning, stacklevel=2)
+    if "min_students" in changes and settings.schools is not None:
+        raise KtbenchError("min_students chooses schools, but the schools are already named.")
     return settings
 
 

@@ -24,7 +24,8 @@ from ktbench.training.device import resolve_device
 from ktbench.training.learner import Learner
 from ktbench.training.method import Method, search_spaces
 from ktbench.training.spec import StrategySpec, parse_strategy
-from ktbench.training.strategy import Strategy, describe
+from ktbench.training.strategy import Strategy
+from ktbench.training.user_file import describe
 
 Opening = tuple[Carried, Lesson]
 """The first school, trained naively."""
@@ -72,7 +73,7 @@ def inspect_options(
 @cache
 def model_source(model: str) -> str:
     builder = MODELS.load(model)
-    return source_hash([sys.modules[builder.__module__], sys.modules[Learner.__module__]])
+    return source_hash([sys.modules[builder.__module__], sys.modules[__name__]])
 
 
 class Course:

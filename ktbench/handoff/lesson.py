@@ -15,7 +15,8 @@ from ktbench.models.build import make_model
 from ktbench.recipe import Recipe
 from ktbench.scenario import alone, make_benchmark
 from ktbench.training.learner import Learner
-from ktbench.training.strategy import Strategy, describe
+from ktbench.training.strategy import Strategy
+from ktbench.training.user_file import describe
 
 # Those of `ktbench run --folds 1`.
 _SEED, _FOLD, _FOLDS = 0, 0, 5

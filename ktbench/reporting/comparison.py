@@ -58,7 +58,15 @@ def compare(runs: Sequence[Run]) -> Comparison:
         by_strategy[run.info.strategy.key].append(run)
     labels = Counter([FLOOR, *(group[0].info.strategy.label for group in by_strategy.values())])
     rows = sorted((_row(group, labels) for group in by_strategy.values()), key=lambda row: row.name)
-    cells = _shared_cells(rows)
+    # An abandoned version of a strategy must not cut every row down to the cells that it reached.
+    newest = {row.strategy.label: row for row in sorted(rows, key=lambda row: row.last_run_at)}
+    cells = _shared_cells(
+        [
+            row
+            for row in rows
+            if not row.finished.keys() < newest[row.strategy.label].finished.keys()
+        ]
+    )
     rows = [
         replace(row, compared=tuple(row.finished[cell] for cell in cells))
         if row.finished.keys() >= set(cells)

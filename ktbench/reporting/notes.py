@@ -71,7 +71,7 @@ def troubles(row: Row) -> Iterator[str]:
         yield f"{len(row.failed)} of {total} failed ({commonest})."
     if row.finished and not row.compared:
         yield (
-            "Not ranked: it has no order, fold and seed in common with all the ranked rows. "
+            "Not ranked: it lacks orders, folds or seeds on which the ranked rows are compared. "
             "Run it on their grid."
         )
 

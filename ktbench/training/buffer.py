@@ -72,7 +72,6 @@ class Rehearsal(Method):
     """A method that keeps a buffer of earlier schools' windows, filled after each school."""
 
     keeps_student_data = True
-    idle_on_first_school = True
     size: int = option(100, "windows kept, over all schools", minimum=1)
 
     @property

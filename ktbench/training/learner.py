@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,25 +17,16 @@ from ktbench.experiment.record import Cost
 from ktbench.recipe import Recipe
 from ktbench.scenario import SchoolExperience
 from ktbench.training.carried import Carried, Lesson
+from ktbench.training.hidden import (
+    differences,
+    learner_picture,
+    survives_storage,
+    trainer_attributes,
+)
 from ktbench.training.method import Method
 from ktbench.training.monitor import Monitor
 from ktbench.training.reachable import reachable, whole_arrays
 from ktbench.training.strategy import Strategy
-from ktbench.training.trainer import SchoolTrainer
-
-_SET_FOR_EACH_SCHOOL = (
-    "responses",
-    "is_training",
-    "_school_seed",
-    "_stop_training",
-    "_distributed_check",
-)
-
-
-@cache
-def _trainer_attributes() -> frozenset[str]:
-    with torch.random.fork_rng(devices=[]):
-        return frozenset(vars(SchoolTrainer(model=nn.Linear(1, 1))))
 
 
 class _AlreadyTrained(SupervisedPlugin):
@@ -67,7 +57,8 @@ class Learner:
             **strategy.template_options,
         )
         self._plain = [p.name for p in strategy.parts if not issubclass(p.cls, Method)]
-        self._shape_when_new = self._shape()
+        self._strategy, self._when_new = strategy, learner_picture(self.trainer, self.methods)
+        self._changed_globals: list[str] = []
 
     def learn(self, train: SchoolExperience, validation: SchoolExperience) -> Lesson:
         monitor = Monitor(validation, self.trainer.recipe.patience)
@@ -94,7 +85,9 @@ class Learner:
         self.trainer.plugins.insert(0, first_plugin)
         self.trainer.train(train, eval_streams=[])
         self.trainer.plugins.remove(first_plugin)
-        return time.perf_counter() - start
+        seconds = time.perf_counter() - start
+        self._changed_globals = self._strategy.changed_globals()
+        return seconds
 
     def score(
         self, experiences: Iterable[SchoolExperience]
@@ -110,13 +103,12 @@ class Learner:
         """What would be lost if this learner were rebuilt from `carried()`, in words."""
         if self._plain:
             return [f"{name} is not a ktbench.Method with a `state`" for name in self._plain]
-        now, then = self._shape(), self._shape_when_new
-        changed = [f"{name} was changed" for name in now | then if now.get(name) != then.get(name)]
-        return changed + [
-            f"state[{key!r}] is neither a dense tensor nor plain JSON"
+        changed = differences(self._when_new, learner_picture(self.trainer, self.methods))
+        return [f"{name} was changed" for name in changed + self._changed_globals] + [
+            f"state[{key!r}] is neither a plain tensor nor plain JSON"
             for method in self.methods
             for key, value in method.state.items()
-            if not isinstance(key, str) or not (_is_plain_tensor(value) or _is_json(value))
+            if not isinstance(key, str) or not survives_storage(value)
         ]
 
     def carried(self) -> Carried:
@@ -152,57 +144,12 @@ class Learner:
     def kept_objects(self) -> list[Any]:
         """All that the strategy keeps alive between schools, apart from the model."""
         trainer = self.trainer
-        added = [v for k, v in vars(trainer).items() if k not in _trainer_attributes()]
+        added = [v for k, v in vars(trainer).items() if k not in trainer_attributes()]
         model = (trainer.model, *trainer.model.parameters())
         return list(reachable([*trainer.plugins, *added], stop_at=(trainer, *model)))
 
     def _carried_bytes(self) -> int:
         return sum(array.nbytes for array in whole_arrays(self.kept_objects()))
-
-    def _shape(self) -> dict[str, Any]:
-        """A picture of everything that `carried()` leaves out."""
-        trainer = self.trainer
-        shape: dict[str, Any] = {"the list of plugins": [id(each) for each in trainer.plugins]}
-        for name, value in vars(trainer).items():
-            if name not in _SET_FOR_EACH_SCHOOL:
-                simple = isinstance(value, int | float | str) or name not in _trainer_attributes()
-                shape[f"strategy.{name}"] = _picture(value) if simple else "set by the trainer"
-        for method in self.methods:
-            for name, value in vars(method).items():
-                if name != "state":
-                    shape[f"{type(method).__name__}.{name}"] = _picture(value)
-        shape["the model's structure"] = [
-            (name, id(layer), len(layer._forward_hooks) + len(layer._forward_pre_hooks),
-             {k: _picture(v) for k, v in vars(layer).items() if k != "training" and k[0] != "_"})
-            for name, layer in trainer.model.named_modules()
-        ] + [
-            (name, weight.shape, weight.requires_grad, bool(weight._backward_hooks))
-            for name, weight in trainer.model.named_parameters()
-        ]  # fmt: skip
-        return shape
-
-
-def _picture(value: Any) -> Any:
-    """Equal for equal JSON. Any other object may have changed inside, so it equals nothing."""
-    try:
-        return json.dumps(value)
-    except (TypeError, ValueError):
-        return object()
-
-
-def _is_json(value: Any) -> bool:
-    try:
-        return bool(json.loads(json.dumps(value)) == value)
-    except (TypeError, ValueError):
-        return False
-
-
-def _is_plain_tensor(value: Any) -> bool:
-    return (
-        isinstance(value, Tensor)
-        and value.layout == torch.strided
-        and value.dtype != torch.bfloat16
-    )
 
 
 def _load_weights(model: nn.Module, carried: Carried) -> None:

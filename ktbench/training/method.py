@@ -6,13 +6,15 @@ from difflib import get_close_matches
 from typing import Any, ClassVar, get_origin
 
 from avalanche.core import SupervisedPlugin
-from pydantic import BaseModel, Field, PydanticSchemaGenerationError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticSchemaGenerationError, create_model
 from pydantic.fields import FieldInfo
 
 from ktbench.errors import KtbenchError, unknown_name
 from ktbench.experiment.record import Regime
 from ktbench.recipe import STRICT, validated
 
+# A default goes through validation too, so that the 1 of a float option is a float.
+_OPTIONS = STRICT | ConfigDict(validate_default=True)
 HOOKS = frozenset(name for name in dir(SupervisedPlugin) if name.startswith(("before_", "after_")))
 
 
@@ -49,11 +51,11 @@ class Method(SupervisedPlugin):
     """Whether `state` holds students' responses."""
     idle_on_first_school: ClassVar[bool] = False
     """A promise that nothing but `after_training_exp` matters on the first school. That school
-    is then trained once for all the methods that promise it."""
+    is then trained once for all the methods that promise it. A subclass must repeat it."""
     regime: ClassVar[Regime] = "sequential"
     template: ClassVar[type | None] = None
     """A subclass of `SchoolTrainer` to train with, for a method that changes the loop itself."""
-    Options: ClassVar[type[BaseModel]] = create_model("Options", __config__=STRICT)
+    Options: ClassVar[type[BaseModel]] = create_model("Options", __config__=_OPTIONS)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -79,8 +81,9 @@ class Method(SupervisedPlugin):
             cls.Options = create_model("Options", __base__=cls.Options, **fields)
         except PydanticSchemaGenerationError as error:
             raise KtbenchError(
-                f"Every annotated attribute of {cls.__name__} is an option: a number, "
-                "text or a choice. Keep tensors in self.state, and mark constants with ClassVar."
+                f"Every annotated attribute of {cls.__name__} is an option, so it must be a "
+                "number, text or a choice. Keep tensors in self.state, and mark constants with "
+                "ClassVar."
             ) from error
 
     def __init__(self, **options: Any) -> None:

@@ -16,8 +16,6 @@ class PathRegulariser(Regulariser):
     The path ends at the epoch that early stopping keeps, not at the last one trained.
     """
 
-    idle_on_first_school = False
-
     def follow(self, path: dict[str, Tensor], gradient: Tensor, move: Tensor, step: int) -> None:
         """Record step number `step`, from 1, by replacing entries of `path`, never in place.
 

@@ -52,7 +52,6 @@ class Regulariser(Method):
     step costs the same on the tenth school as on the second.
     """
 
-    idle_on_first_school = True
     strength: float = option(1.0, "weight of the penalty", minimum=0, search=(0.01, 100.0))
 
     def importance(self, strategy: Any) -> Mapping[str, Tensor]:

@@ -19,6 +19,10 @@ STOCK_PLUGINS = {
     "AGEMPlugin": StockPlugin(
         f"{_VIEW}; use agem", True, {"patterns_per_experience": 50, "sample_size": 32}
     ),
+    "EarlyStoppingPlugin": StockPlugin(
+        "it never fires, because it is given no stream to watch; use --set patience=N",
+        defaults={"patience": 3, "val_stream_name": "validation"},
+    ),
     "EWCPlugin": StockPlugin(
         "it squares the gradient of the batch mean, so importances depend on batch size; use ewc",
         defaults={"ewc_lambda": 1.0},

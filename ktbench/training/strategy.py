@@ -1,33 +1,30 @@
 """Turning a typed strategy into Avalanche plugins and a template."""
 
 import contextlib
-import importlib
 import inspect
 import json
-import linecache
-import re
 import sys
-import traceback
 import warnings
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast, get_args
 
 from avalanche.core import BasePlugin
 from avalanche.training import plugins as stock_plugins
 from avalanche.training.templates import SupervisedTemplate
 
 from ktbench.errors import KtbenchError, KtbenchWarning, unknown_name
-from ktbench.experiment.record import MethodInfo, StrategyInfo
+from ktbench.experiment.record import MethodInfo, Regime, StrategyInfo
 from ktbench.files import digest
 from ktbench.recipe import validated
 from ktbench.source import source_hash
+from ktbench.training.hidden import differences, globals_picture
 from ktbench.training.method import Method, require_known_hooks
 from ktbench.training.spec import METHODS, MethodSpec, StrategySpec, parse_strategy
 from ktbench.training.stock import STOCK_PLUGINS, StockPlugin
 from ktbench.training.trainer import SchoolTrainer
+from ktbench.training.user_file import describe, load_file
 
 _SET_BY_TRAINER = frozenset(inspect.signature(SupervisedTemplate.__init__).parameters)
 _REPLACED_BY_TRAINER = (
@@ -45,6 +42,12 @@ class Part:
     name: str
     cls: type
     options: dict[str, Any]
+    file_hash: str | None = None
+    """Of a user's file and its helpers, as they were loaded."""
+
+    @property
+    def classes(self) -> tuple[type, ...]:
+        return self.cls, getattr(self.cls, "template", None) or self.cls
 
     @property
     def is_template(self) -> bool:
@@ -76,11 +79,36 @@ class Strategy:
                 f"{spec.label} combines methods that take the schools differently: "
                 f"{' and '.join(sorted(regimes))}."
             )
-        (self.regime,) = regimes
+        (regime,) = regimes
+        if regime not in get_args(Regime):
+            raise unknown_name(f"regime of {spec.label}:", str(regime), get_args(Regime))
+        self.regime = cast(Regime, regime)
         self.template, self.template_options = self._template()
         self.idle_on_first_school = self.template is SchoolTrainer and all(
-            getattr(part.cls, "idle_on_first_school", False) for part in self.parts
+            # A promise is not inherited: a subclass may do anything.
+            vars(part.cls).get("idle_on_first_school", False)
+            for part in self.parts
         )
+        self._globals = [
+            globals_picture(part.classes) if part.file_hash else _globals_when_loaded(part.classes)
+            for part in self.parts
+        ]
+
+    def changed_globals(self) -> list[str]:
+        """The globals and class attributes in which the methods have put something.
+
+        A user's file is loaded afresh for each run. Installed code is not, so there it is an error.
+        """
+        changed = []
+        for part, then in zip(self.parts, self._globals, strict=True):
+            names = differences(then, globals_picture(part.classes))
+            if names and not part.file_hash:
+                raise KtbenchError(
+                    f"{part.name} changes {names[0]}, which would carry one fold's students into "
+                    "another. Keep it in self.state."
+                )
+            changed += names
+        return changed
 
     def plugins(self) -> list[Any]:
         """New ones each time: a reused plugin would leak one run into the next."""
@@ -91,7 +119,7 @@ class Strategy:
             MethodInfo(
                 name=part.name,
                 options=json.loads(json.dumps(part.options, default=repr)),
-                source=_source_of(part.cls),
+                source=_source_of(part),
             )
             for part in self.parts
         )
@@ -162,8 +190,10 @@ def _part(spec: MethodSpec) -> Part:
         if not owner.__module__.startswith(("avalanche.", "ktbench.training.")):
             require_known_hooks(owner)
     kind = f"{spec.name} option"
+    file_hash = getattr(sys.modules[cls.__module__], "__ktbench_hash__", None)
     if issubclass(cls, Method):
-        return Part(spec.name, cls, validated(cls.Options, spec.options, kind).model_dump())
+        options = validated(cls.Options, spec.options, kind).model_dump()
+        return Part(spec.name, cls, options, file_hash)
     options = plain_options(cls)
     for name, value in spec.options.items():
         if name not in options:
@@ -171,7 +201,7 @@ def _part(spec: MethodSpec) -> Part:
         options[name] = _literal(value)
     if missing := [name for name, value in options.items() if value is inspect.Parameter.empty]:
         raise KtbenchError(f"{spec.name} needs an option, as in {spec.name}:{missing[0]}=VALUE.")
-    return Part(spec.name, cls, options)
+    return Part(spec.name, cls, options, file_hash)
 
 
 def plain_options(cls: type) -> dict[str, Any]:
@@ -203,7 +233,7 @@ def _literal(value: Any) -> Any:
 
 def method_class(spec: MethodSpec) -> type:
     if spec.source is not None:
-        return _class_in(_module_from(spec.source, spec.path or spec.name), spec.path or spec.name)
+        return _class_in(load_file(spec.source, spec.path or spec.name), spec.path or spec.name)
     if spec.name not in METHODS.names():
         known = [name for name in dir(stock_plugins) if name.endswith("Plugin")]
         if spec.name not in known:
@@ -225,35 +255,6 @@ def method_class(spec: MethodSpec) -> type:
     return found
 
 
-@cache
-def _module_from(source: str, path: str) -> ModuleType:
-    module = ModuleType(f"ktbench_user_{digest([source, path])}")
-    vars(module).update(__file__=path, __ktbench_source__=source)
-    sys.modules[module.__name__] = module
-    # Tracebacks then show these lines, also on a worker that lacks the file.
-    linecache.cache[path] = (len(source), None, source.splitlines(keepends=True), path)
-    folder = Path(path).parent
-    # The file may import helpers that lie beside it, which never shadow a library.
-    sys.path.append(str(folder))
-    importlib.invalidate_caches()
-    try:
-        _require_own_helpers(source, folder)
-        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
-        raise KtbenchError(f"Cannot load {path}: {describe(error)}") from error
-    finally:
-        del sys.path[-1 - sys.path[::-1].index(str(folder))]
-    return module
-
-
-def _require_own_helpers(source: str, folder: Path) -> None:
-    """Python keeps one module a name, so another folder's helper would stand in unnoticed."""
-    for name in re.findall(r"^(?:from|import) +(\w+)", source, re.MULTILINE):
-        own, loaded = folder / f"{name}.py", getattr(sys.modules.get(name), "__file__", None)
-        if loaded and own.is_file() and own.resolve() != Path(loaded).resolve():
-            raise KtbenchError(f"{own} has the name of {loaded}, which is in use. Rename it.")
-
-
 def _class_in(module: ModuleType, where: str) -> type:
     defined = [
         each
@@ -271,10 +272,17 @@ def _class_in(module: ModuleType, where: str) -> type:
     raise KtbenchError(f"{where} defines no ktbench.Method, Avalanche plugin or template.")
 
 
+def _source_of(part: Part) -> str:
+    bases = (base for each in part.classes for base in each.__mro__)
+    ours = {base.__module__ for base in bases if base.__module__.startswith("ktbench.")}
+    modules = [sys.modules[name] for name in ours | {each.__module__ for each in part.classes}]
+    installed = [module for module in modules if "__ktbench_hash__" not in vars(module)]
+    return digest([source_hash(installed), part.file_hash])
+
+
 @cache
-def _source_of(cls: type) -> str:
-    owners = [cls, getattr(cls, "template", None) or cls]
-    return source_hash(sys.modules[owner.__module__] for owner in owners)
+def _globals_when_loaded(classes: tuple[type, ...]) -> dict[str, Any]:
+    return globals_picture(classes)
 
 
 def _unused_scoring_code(part: Part) -> list[str]:
@@ -287,14 +295,3 @@ def _unused_scoring_code(part: Part) -> list[str]:
         for name in (("eval", "eval_epoch") if part.is_template else names)
         if getattr(part.cls, name, getattr(base, name)) is not getattr(base, name)
     ]
-
-
-def describe(error: BaseException) -> str:
-    """One line for an error, with its place in the user's own file if it passed through one."""
-    text = str(error) if isinstance(error, KtbenchError) else f"{type(error).__name__}: {error}"
-    places = [
-        f" ({frame.f_code.co_filename.rpartition('/')[2]}, line {line})"
-        for frame, line in traceback.walk_tb(error.__traceback__)
-        if "__ktbench_source__" in frame.f_globals
-    ]
-    return " ".join(text.split()) + "".join(places[-1:])

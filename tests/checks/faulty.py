@@ -102,8 +102,8 @@ FAULTS = {
         adding("np.random.default_rng().random() * out.square().sum() / real.sum()"),
     ),
     "state shared by runs": (
-        "deterministic",
-        "class attributes",
+        RESUMES,
+        ".shared was changed",
         method("""
             shared = {}
 
@@ -141,7 +141,7 @@ FAULTS = {
     ),
     "state in a global": (
         RESUMES,
-        "Resumed after school 1",
+        "the global ANCHORS was changed",
         method(
             """
             def recall(self, strategy):

@@ -59,6 +59,9 @@ def test_run_ends_with_the_leaderboard_that_leaderboard_prints_again(tmp_path):
         ("--strategies ewc+joint", "take the schools differently"),
         ("--set ewcc.strength=1", "Did you mean 'ewc'"),
         ("--set widht=8", "Did you mean 'width'"),
+        ("--set seeds=3", "use --seeds"),
+        ("--schools school-1 --set min_students=3", "already named"),
+        ("--data demo --column school=class", "do not apply"),
         ("--set width", "Expected KEY=VALUE"),
         ("--set heads=3", "not a multiple of heads"),
         ("--set min_students=99", "too small"),
@@ -115,6 +118,21 @@ def test_a_benchmark_file_as_notepad_saves_it_finds_its_neighbours(tmp_path):
     assert (settings.data, settings.schools) == ("study/../log.csv", ("5049",))
     assert settings.strategies == ("l2+study/mine.py",)
     assert settings.changed({"l2.strength": 4}).method_options() == {"l2": {"strength": 4}}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[set]\newx.strength = 5", "Did you mean 'ewc'"),
+        ("[read]\ncolums = 1", "'read.colums'"),
+        ("fold = 3", "Did you mean 'folds'"),
+        ("schools = 1998, 5117", "not valid TOML"),
+    ],
+)
+def test_mistakes_in_a_benchmark_file_are_named(tmp_path, text, message):
+    (tmp_path / "b.toml").write_text(text)
+    with pytest.raises(KtbenchError, match=message):
+        ktbench("run", "b.toml", *QUICK)
 
 
 def test_tune_scores_validation_students_resumes_and_feeds_run(tmp_path):

@@ -123,7 +123,8 @@ def test_a_failed_run_is_reported_and_the_others_go_on(tmp_path, body, failure):
     mine = strategy_file(
         tmp_path, f"    def before_backward(self, strategy, **_):\n        {body}\n"
     )
-    board = grid(tmp_path, [mine, "naive"]).set_index("strategy")
+    with pytest.warns(KtbenchWarning, match=f"mine failed: {failure}"):
+        board = grid(tmp_path, [mine, "naive"]).set_index("strategy")
     assert board["auroc"].isna().to_dict() == {
         "naive": False,
         "running-average": False,

@@ -68,7 +68,8 @@ def gone(process):
 @pytest.mark.parametrize("how", ["ctrl-c", "kill"])
 def test_a_stopped_grid_leaves_no_workers_and_resumes_at_its_school(tmp_path, run, strategies, how):
     (tmp_path / "wait-2").touch()
-    command = run("--jobs", 2)
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    command = run("--jobs", 2, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     wait_until(lambda: 2 in stages(tmp_path) and stamps(tmp_path / "out"))
     family = psutil.Process(command.pid).children(recursive=True)
     if how == "kill":

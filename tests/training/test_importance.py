@@ -47,15 +47,15 @@ def test_importances_match_a_backward_pass_per_response(name):
 @pytest.mark.parametrize(("kind", "probes"), [("exact", 1), ("exact", 2), ("sampled", 0)])
 @pytest.mark.parametrize("name", ["standard", "paper", "logistic"])
 def test_estimates_are_unbiased(name, kind, probes):
-    model, (x, y), copies = new_model(*MODELS[name]).eval(), windows(), 300
+    model, (x, y) = new_model(*MODELS[name]).eval(), windows()
     truth = by_hand.fisher(model, x, y)
     torch.manual_seed(0)
-
-    def error(count):
-        many = fisher_diagonal(model, x.repeat(count, 1, 1), y.repeat(count, 1), kind, probes)
-        return (flat(many.values()) / count - truth).abs().sum() / truth.sum()
-
-    assert error(copies) < 0.04 < max(error(1) for _ in range(3))
+    x, y = x.repeat(30, 1, 1), y.repeat(30, 1)
+    estimates = torch.stack(
+        [flat(fisher_diagonal(model, x, y, kind, probes).values()) / 30 for _ in range(12)]
+    )
+    standard_error = estimates.std(0).sum() / 12**0.5
+    assert (estimates.mean(0) - truth).abs().sum() < 2.5 * standard_error < 0.1 * truth.sum()
 
 
 def test_sampled_answers_come_from_the_model_and_not_the_students():

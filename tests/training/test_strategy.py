@@ -169,14 +169,13 @@ def test_editing_a_helper_or_the_helpers_helper_changes_the_key(tmp_path):
     assert sys.path == before
 
 
-def test_helpers_of_one_name_in_two_folders_are_refused(tmp_path):
-    files = [saved(tmp_path / name / "mine.py", "import my_twin\n" + METHOD) for name in "ab"]
+def test_helpers_of_one_name_in_two_folders_stay_apart(tmp_path):
+    source = f"import my_twin\n{METHOD}    twin = my_twin.NAME\n"
+    files = [saved(tmp_path / name / "mine.py", source) for name in "ab"]
     for name in "ab":
         (tmp_path / name / "my_twin.py").write_text(f"NAME = {name!r}")
-    key(files[0])
-    with pytest.raises(KtbenchError, match="which is in use"):
-        key(files[1])
-    del sys.modules["my_twin"]
+    assert [make_method(file).twin for file in (*files, files[0])] == ["a", "b", "a"]
+    assert key(files[0]) != key(files[1])
 
 
 def test_entry_points_name_a_class_or_a_module_and_broken_ones_are_named(tmp_path):

@@ -1,0 +1,125 @@
+"""Noticing state that a method keeps outside its `state`, by pictures taken before and after."""
+
+import json
+import sys
+from collections import deque
+from collections.abc import Iterable, Mapping
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ktbench.source import own_modules
+from ktbench.training.trainer import SchoolTrainer
+
+_DEPTH = 4
+# The trainer sets these anew for each school.
+_TRANSIENT = frozenset(
+    {"responses", "is_training", "optimizer", "prior_centres", "experience", "adapted_dataset"}
+    | {"dataloader", "mbatch", "mb_output", "loss", "current_eval_stream", "_eval_streams"}
+    | {"_school_seed", "_stop_training", "_distributed_check"}
+)
+_JSON_LEAVES = (type(None), bool, int, float, str)
+
+
+@cache
+def trainer_attributes() -> frozenset[str]:
+    with torch.random.fork_rng(devices=[]):
+        return frozenset(vars(SchoolTrainer(model=nn.Linear(1, 1))))
+
+
+def differences(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    return [name for name in {**now, **then} if now.get(name) != then.get(name)]
+
+
+def learner_picture(trainer: SchoolTrainer, methods: Iterable[Any]) -> dict[str, Any]:
+    """Of the trainer, the methods and the model, less the weights and the declared state."""
+    picture = {
+        f"strategy.{name}": _identity(value) if name in trainer_attributes() else _exact(value)
+        for name, value in vars(trainer).items()
+        if name not in _TRANSIENT
+    }
+    for method in methods:
+        kept = {name: value for name, value in vars(method).items() if name != "state"}
+        picture |= {f"{type(method).__name__}.{k}": _exact(v) for k, v in kept.items()}
+    layers = [
+        {name: _identity(value) for name, value in vars(layer).items() if name != "training"}
+        | {"_buffers": list(layer._buffers)}
+        for layer in trainer.model.modules()
+    ]
+    weights = [
+        (weight.shape, weight.requires_grad, bool(weight._backward_hooks), list(vars(weight)))
+        for weight in trainer.model.parameters()
+    ]
+    return picture | {"the model's structure": (layers, weights)}
+
+
+def globals_picture(classes: Iterable[type]) -> dict[str, Any]:
+    """Of the globals and class attributes of these classes' own code, outside ktbench."""
+    modules = [
+        module
+        for module in own_modules(sys.modules[each.__module__] for each in classes)
+        if not module.__name__.startswith(("ktbench.", "avalanche."))
+    ]
+    names = {module.__name__ for module in modules}
+    owners: list[tuple[str, ModuleType | type]] = [("the global ", module) for module in modules]
+    owners += [
+        (f"{value.__name__}.", value)
+        for module in modules
+        for value in vars(module).values()
+        if isinstance(value, type) and value.__module__ in names
+    ]
+    return {
+        f"{prefix}{name}": _content(value, names, _DEPTH)
+        for prefix, owner in owners
+        for name, value in vars(owner).items()
+        if not name.startswith("__")
+    }
+
+
+def survives_storage(value: Any) -> bool:
+    """Whether a value of `state` comes back from a file as the same thing."""
+    if type(value) is Tensor:
+        dense = value.layout == torch.strided and value.dtype != torch.bfloat16
+        return dense and not value.requires_grad
+    return _is_json(value)
+
+
+def _is_json(value: Any) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_json(item) for key, item in value.items())
+    return all(map(_is_json, value)) if type(value) is list else type(value) in _JSON_LEAVES
+
+
+def _exact(value: Any) -> Any:
+    """Equal for equal JSON. Any other object may have changed inside, so it equals nothing."""
+    try:
+        return json.dumps(value)
+    except (TypeError, ValueError):
+        return object()
+
+
+def _identity(value: Any) -> Any:
+    return _content(value, set(), 1)
+
+
+def _content(value: Any, own: set[str], depth: int) -> Any:
+    """Looks into containers and into objects of the `own` modules; other objects go by identity."""
+    if isinstance(value, _JSON_LEAVES):
+        return repr(value)
+    if not depth:
+        return id(value)
+    if isinstance(value, Tensor):
+        return id(value), value._version
+    if isinstance(value, np.ndarray):
+        return hash(value.tobytes())
+    if isinstance(value, dict):
+        return [_content(each, own, depth - 1) for pair in value.items() for each in pair]
+    if isinstance(value, list | tuple | set | deque):
+        return [_content(each, own, depth - 1) for each in value]
+    if type(value).__module__ in own:
+        return _content(getattr(value, "__dict__", None), own, depth - 1)
+    return id(value)
