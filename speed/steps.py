@@ -13,6 +13,7 @@ from typing import Any
 from speed.measure import measure
 
 _ROUNDS = 7
+_REPEATS = 4
 _PRODUCTS = ("mm", "addmm", "bmm")
 
 
@@ -88,10 +89,8 @@ def _time_side(side: str, data: str, device: str) -> dict[str, float]:
         watch = Stopwatch()
         trainers = {case: trainer(name, watch, before) for case, (name, before) in cases.items()}
         if side == "ktbench":
-            school = stream[2]
-            size = round(len(school.x) / -(-len(school.x) // stock.RECIPE.batch_size))
             with ProductRecorder():
-                trainers["naive"].model(school.x[:size].to(device)).sum().backward()
+                trainers["naive"].train(stream[2], eval_streams=[])
         # Cases take turns, so that a busy moment of the machine falls on all of them.
         for _ in range(_ROUNDS):
             for case, strategy in trainers.items():
@@ -102,9 +101,12 @@ def _time_side(side: str, data: str, device: str) -> dict[str, float]:
                 times[case].append(watch.step)
             if products:
                 start = now()
-                for product in products * 5:
-                    product()
-                times["matrix products"].append((now() - start) / 5)
+                # Each several times in a row, so that the limit is that of a warm cache.
+                for product in products:
+                    for _ in range(_REPEATS):
+                        product()
+                steps = len(trainers["naive"].dataloader)
+                times["matrix products"].append((now() - start) / _REPEATS / steps)
         trainers["ewc, school 2"].train(stream[2], eval_streams=[])
         times["Fisher pass, whole school"].append(now() - watch.end)
     return {case: statistics.median(each) for case, each in times.items()}

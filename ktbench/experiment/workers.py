@@ -5,6 +5,7 @@ out of the coordinating process. Workers never write to the result folder.
 """
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -24,6 +25,8 @@ from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError, KtbenchWarning
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+# loky takes 300 MB of growth for a leak, and its new worker would not have the table.
+_NEVER_RECYCLED = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 # Random generators belong to the process, so two tasks in its threads would change each other.
 _ONE_TASK = threading.Lock()
 _table_of_this_worker: list[ResponseTable] = []
@@ -113,7 +116,7 @@ class LocalWorkers(Workers):
 
     def _new_pool(self) -> loky.ProcessPoolExecutor:
         pool = loky.ProcessPoolExecutor(
-            1, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+            1, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD | _NEVER_RECYCLED
         )
         pool.submit(_receive_table, self._table)
         return pool
@@ -160,7 +163,11 @@ def _exit_with(parent: psutil.Process) -> None:
 def _receive_table(table: ResponseTable) -> None:
     _table_of_this_worker.append(table)
     # The import takes seconds, which all workers spend now, side by side.
+    # A fifth of that would go on searching the libraries for garbage.
+    gc.disable()
     perform("ktbench.experiment.steps:get_ready", table, ())
+    gc.freeze()
+    gc.enable()
 
 
 def _perform_here(task: str, arguments: tuple[Any, ...]) -> Outcome:

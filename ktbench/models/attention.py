@@ -42,21 +42,29 @@ class AttentionBlock(nn.Module):
         self.output_norm = nn.LayerNorm(width)
         self.dropout = ResidualDropout(dropout)
 
-    def forward(self, exercises: Tensor, interactions: Tensor) -> Tensor:
+    def forward(
+        self, exercises: Tensor, interactions: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
         """Both are [B, T, width]; interaction t is the one just before exercise t."""
-        weights = self.weights(exercises, interactions).flatten(0, 1)
+        weights = self.weights(exercises, interactions, mask).flatten(0, 1)
         attended = torch.bmm(weights, self._by_head(self.value(interactions)))
         attended = attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2)
         state = self.attention_norm(self.dropout(self.merge(attended), exercises))
         return self.output_norm(self.dropout(self.project(self.hidden(state).relu()), state))
 
-    def weights(self, exercises: Tensor, interactions: Tensor) -> Tensor:
-        """[B, heads, T, T]: the attention that each exercise pays to each interaction."""
+    def weights(
+        self, exercises: Tensor, interactions: Tensor, mask: Tensor | None = None
+    ) -> Tensor:
+        """[B, heads, T, T]: the attention that each exercise pays to each interaction.
+
+        `mask` is added before the softmax. By default it hides later steps.
+        """
         query, key = self._by_head(self.query(exercises)), self._by_head(self.key(interactions))
         steps, size = query.shape[1:]
-        later = query.new_full((steps, steps), -math.inf).triu_(1)
-        match = torch.add(later, torch.bmm(query, key.transpose(1, 2)), alpha=size**-0.5)
-        return match.softmax(-1).unflatten(0, (-1, self.heads))
+        if mask is None:
+            mask = query.new_full((steps, steps), -math.inf).triu_(1)
+        match = torch.bmm(query, key.transpose(1, 2)).unflatten(0, (-1, self.heads))
+        return torch.add(mask, match, alpha=size**-0.5).softmax(-1)
 
     def _by_head(self, tensor: Tensor) -> Tensor:
         return tensor.unflatten(-1, (self.heads, -1)).transpose(1, 2).flatten(0, 1)

@@ -9,9 +9,12 @@ from ktbench.data.windows import HISTORY, PREVIOUS_ANSWER, PROBLEM
 from ktbench.models.attention import AttentionBlock
 from ktbench.models.base import Effects, KnowledgeTracer, Table, skill_slots
 from ktbench.models.logistic import Logistic
+from ktbench.models.packing import Packing
 from ktbench.recipe import Recipe
 
 _EMBEDDING_SPREAD = 0.1
+# Below this width, packing costs what it saves.
+_NARROWEST_PACKED = 128
 
 
 class Sakt(KnowledgeTracer):
@@ -31,8 +34,16 @@ class Sakt(KnowledgeTracer):
 
     def logits(self, x: Tensor) -> Tensor:
         state, interactions = self._placed(x)
+        # Importances trace the layers window by window, in evaluation mode; a GPU would stall.
+        if not (self.training and x.is_cpu and state.shape[-1] >= _NARROWEST_PACKED):
+            return self._read_out(state, interactions, None)
+        packing = Packing(x[..., PROBLEM] != PADDING)
+        packed = self._read_out(packing.pack(state), packing.pack(interactions), packing.mask)
+        return packing.unpack(packed)
+
+    def _read_out(self, state: Tensor, interactions: Tensor, mask: Tensor | None) -> Tensor:
         for block in self.blocks:
-            state = block(state, interactions)
+            state = block(state, interactions, mask)
         return self.output(state).squeeze(-1)
 
     def attention(self, x: Tensor) -> Tensor:

@@ -27,26 +27,27 @@ class Monitor(SupervisedPlugin):
         self.epochs: list[Epoch] = []
         self.responses_seen: Tensor | int = 0
         self._scorer: Scorer | None = None
-        self._losses: list[Tensor] = []
         self._best_loss, self._best_epoch = math.inf, 0
         self._best_weights: dict[str, Tensor] = {}
 
     def before_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
         if not strategy._stop_training:
             self._counter = strategy.model.register_forward_pre_hook(self._count)
+            self._summed_loss = torch.zeros((), device=strategy.device)
 
     def _count(self, model: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if model.training:
             self.responses_seen += (inputs[0][..., PROBLEM] != PADDING).sum()
 
     def before_backward(self, strategy: Any, **kwargs: Any) -> None:
-        # Kept as tensors: reading a number at each step would stall a GPU.
-        self._losses.append(strategy.loss.detach().clone())
+        # In place: reading a number at each step would stall a GPU, and a list of small tensors
+        # splits the freed gradients' memory, so that each step has to take more from the system.
+        self._summed_loss += strategy.loss.detach().sum()
 
     def after_training_epoch(self, strategy: Any, **kwargs: Any) -> None:
         self._counter.remove()
-        epoch, loss = len(self.epochs) + 1, float(torch.stack(self._losses).mean())
-        self._losses = []
+        epoch = len(self.epochs) + 1
+        loss = float(self._summed_loss / strategy.clock.train_epoch_iterations)
         if not math.isfinite(loss):
             school = strategy.experience.school
             raise FloatingPointError(f"the loss is {loss} in epoch {epoch} of school {school}")

@@ -22,6 +22,16 @@ from tests.grids import (
     write_puppet,
 )
 
+HUNGRY = """
+import sys, time, ktbench
+
+class Hungry(ktbench.Method):
+    def before_training_exp(self, strategy, **kwargs):
+        if not hasattr(sys, "ballast"):
+            sys.ballast = b"x" * 400_000_000
+            time.sleep(1.1)  # loky looks at a worker's memory once a second
+"""
+
 
 @pytest.fixture
 def strategies(tmp_path):
@@ -98,6 +108,13 @@ def test_a_dead_worker_costs_one_school_and_jobs_change_no_result(tmp_path, run)
     assert warned == ["Warning: A worker died; its run is retried."]
     assert stages(tmp_path) == [0, 1, 1, 2]
     assert results(tmp_path / "out") == results(tmp_path / "whole")
+
+
+def test_a_worker_whose_memory_grows_keeps_its_data(tmp_path, recwarn):
+    (tmp_path / "hungry.py").write_text(HUNGRY)
+    board = grid(tmp_path, [str(tmp_path / "hungry.py")], folds=2, jobs=2)
+    assert board.set_index("strategy").loc["hungry", "runs"] == 2
+    assert not [each for each in recwarn if "worker" in str(each.message)]
 
 
 def test_two_commands_share_one_folder(tmp_path, run):

@@ -102,6 +102,26 @@ def test_the_papers_sakt_equals_one_from_plain_torch_parts():
     torch.testing.assert_close(ours.attention(x)[:, 0].mean(1), weights)
 
 
+@pytest.mark.parametrize("inputs", ["history", "problems", "skills"])
+@given(lengths=st.lists(st.integers(0, SMALL.window), min_size=1, max_size=6))
+def test_packing_windows_changes_neither_predictions_nor_gradients(inputs, lengths):
+    model = new_model("sakt", get_recipe(SMALL, inputs=inputs, width=128, dropout=0)).double()
+    school = schools()[0]
+    whole = school.x[(school.y != IGNORED).all(1)].double()
+    real = torch.arange(SMALL.window) < torch.tensor(lengths)[:, None]
+    x = whole[torch.arange(len(lengths)) % len(whole)] * real[..., None]
+    rows, results = [], []
+    model.output.register_forward_hook(lambda _, __, output: rows.append(len(output)))
+    for training in (True, False):
+        output = model.train(training)(x)
+        results.append(
+            (output, torch.autograd.grad(output.square().sum(), list(model.parameters())))
+        )
+    torch.testing.assert_close(*results)
+    two_fit = len(lengths) > 1 and sum(sorted(lengths)[:2]) <= SMALL.window
+    assert rows[1] == len(lengths) and (rows[0] < rows[1]) == two_fit
+
+
 def test_a_table_equals_torchs_embedding():
     ours, plain, rows = Table(7, 3), nn.Embedding(7, 3), torch.tensor([[0, 6, 6], [2, 0, 6]])
     plain.load_state_dict(ours.state_dict())
