@@ -10,7 +10,7 @@ from ktbench.errors import KtbenchError, KtbenchWarning, unknown_name
 from ktbench.files import digest
 from ktbench.handoff.model_file import StoredMethod, printable
 from ktbench.training.method import Method
-from ktbench.training.spec import MethodSpec, StrategySpec, _built_in
+from ktbench.training.spec import MethodSpec, StrategySpec, built_in_methods
 from ktbench.training.strategy import Part, Strategy
 
 _NOT_A_CHAIN = {
@@ -79,7 +79,7 @@ def _continued(typed: StrategySpec | None, stored: tuple[StoredMethod, ...]) -> 
         return typed
     # Names in a file are looked up among the built-in ones alone: never parsed, never imported.
     for method in stored:
-        if not method.built_in or method.name not in _built_in():
+        if not method.built_in or method.name not in built_in_methods():
             raise KtbenchError(
                 f"The model was learned with {method.name!r}, which is not built in, and a file "
                 "never makes ktbench import code. If you trust that code, name it with --strategy."
@@ -107,7 +107,7 @@ def _to_store(spec: MethodSpec, part: Part) -> StoredMethod:
     assert issubclass(part.cls, Method)
     return StoredMethod(
         name=spec.name,
-        built_in=spec.name in _built_in(),
+        built_in=spec.name in built_in_methods(),
         source=None if spec.source is None else digest(spec.source),
         options=part.cls.Options(**part.options).model_dump(mode="json"),
     )

@@ -16,12 +16,12 @@ from ktbench.training.stock import stock_plugin_name
 _LARGEST_FILE = 1_000_000
 
 
-def _built_in() -> dict[str, str]:
+def built_in_methods() -> dict[str, str]:
     modules = pkgutil.iter_modules(import_module("ktbench.strategies").__path__)
     return {each.name.replace("_", "-"): f"ktbench.strategies.{each.name}" for each in modules}
 
 
-METHODS = Registry("strategy", "ktbench.strategies", _built_in)
+METHODS = Registry("strategy", "ktbench.strategies", built_in_methods)
 
 
 @dataclass(frozen=True)

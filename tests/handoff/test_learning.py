@@ -9,11 +9,11 @@ import ktbench
 from ktbench import KtbenchError, KtbenchWarning
 from ktbench.data.folds import TEST, TRAIN, split_students
 from ktbench.experiment.store import load_runs
-from ktbench.training.spec import _built_in
+from ktbench.training.spec import built_in_methods
 from tests.handoff.chains import SMALL, TABLE, begin, contents, forged, held_out_auroc, log
 
 pytestmark = pytest.mark.filterwarnings("error::ktbench.KtbenchWarning")
-CHAINS = [name for name in sorted(_built_in()) if name not in ("joint", "disjoint")]
+CHAINS = [name for name in sorted(built_in_methods()) if name not in ("joint", "disjoint")]
 OWN = """
 import ktbench
 class Own(ktbench.Method):
