@@ -11,7 +11,7 @@ from torch import nn
 from ktbench.checks.trial import NAIVE, ROUNDING, WINDOW, Failed, NotApplicable, Trial
 from ktbench.errors import KtbenchError
 from ktbench.training.method import Method
-from ktbench.training.strategy import Part
+from ktbench.training.part import Part
 
 
 def is_deterministic(trial: Trial) -> None:

@@ -47,8 +47,8 @@ def _section(title: str, names: Iterable[str], lines_of: Callable[[str], Iterabl
 
 def _strategy(name: str) -> Iterator[str]:
     from ktbench.training.method import Method
+    from ktbench.training.part import Part, method_class, plain_options
     from ktbench.training.spec import MethodSpec
-    from ktbench.training.strategy import Part, method_class, plain_options
 
     part = Part(name, method_class(MethodSpec(name)), {})
     keeps = "keeps student data" if part.keeps_student_data else "keeps no student data"

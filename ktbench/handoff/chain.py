@@ -10,8 +10,9 @@ from ktbench.errors import KtbenchError, KtbenchWarning, unknown_name
 from ktbench.files import digest
 from ktbench.handoff.model_file import StoredMethod, printable
 from ktbench.training.method import Method
+from ktbench.training.part import Part
 from ktbench.training.spec import MethodSpec, StrategySpec, built_in_methods
-from ktbench.training.strategy import Part, Strategy
+from ktbench.training.strategy import Strategy
 
 _NOT_A_CHAIN = {
     "pooled": "trains on all schools at once",

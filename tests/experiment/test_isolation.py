@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from ktbench import KtbenchError, KtbenchWarning, load_leaderboard
-from ktbench.training import strategy as strategies
 from ktbench.training.learner import Learner
+from ktbench.training.spec import METHODS
 from tests.grids import LOG, grid, results
 
 # Averages the output layer with its value after the previous school, remembered in some place.
@@ -78,7 +78,7 @@ def test_what_a_file_cannot_hold_is_not_put_through_one(tmp_path, monkeypatch, l
 def test_an_installed_method_that_changes_its_class_fails_on_every_fold(tmp_path, monkeypatch):
     write(tmp_path, remembering("class"), "installed_method.py")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(strategies.METHODS, "_built_in", lambda: {"mine": "installed_method"})
+    monkeypatch.setattr(METHODS, "_built_in", lambda: {"mine": "installed_method"})
     with pytest.warns(KtbenchWarning, match="changes Mine.shared"):
         board = grid(tmp_path, ["mine"], folds=2)
     del sys.modules["installed_method"]
