@@ -163,5 +163,6 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_result(tmp_path, run
         (tmp_path / "wait-1").unlink()
         _, errors = command.communicate(timeout=300)
     assert command.returncode == 0, errors
-    assert stages(tmp_path)[-3:] == [1, 1, 2]
+    # Dask may also redo the first school, if the lost worker still held that result.
+    assert [stage for stage in stages(tmp_path) if stage] == [1, 1, 2]
     assert results(tmp_path / "out") == results(tmp_path / "whole")
