@@ -102,6 +102,16 @@ def _exact(value: Any) -> Any:
         return object()
 
 
+class _Same:
+    """Equal for the same object. It keeps it alive: a freed one's `id` passes to a new one."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and self._value is other._value
+
+
 def _identity(value: Any) -> Any:
     return _content(value, set(), 1)
 
@@ -111,9 +121,9 @@ def _content(value: Any, own: set[str], depth: int) -> Any:
     if isinstance(value, _JSON_LEAVES):
         return repr(value)
     if not depth:
-        return id(value)
+        return _Same(value)
     if isinstance(value, Tensor):
-        return id(value), value._version
+        return _Same(value), value._version
     if isinstance(value, np.ndarray):
         return hash(value.tobytes())
     if isinstance(value, dict):
@@ -122,4 +132,4 @@ def _content(value: Any, own: set[str], depth: int) -> Any:
         return [_content(each, own, depth - 1) for each in value]
     if type(value).__module__ in own:
         return _content(getattr(value, "__dict__", None), own, depth - 1)
-    return id(value)
+    return _Same(value)
