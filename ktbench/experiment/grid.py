@@ -172,6 +172,6 @@ class _Grid:
 def _killed(cell: Cell) -> Run:
     update = {
         "failure": f"its worker died {_DEATHS_ALLOWED + 1} times, perhaps for lack of memory",
-        "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "finished_at": datetime.now(UTC).isoformat(timespec="microseconds"),
     }
     return Run(cell.info.model_copy(update=update), {})

@@ -179,7 +179,7 @@ def _with_lesson(run: Run, lesson: Lesson) -> Run:
 
 
 def _ended(run: Run, failure: str | None) -> Run:
-    now = datetime.now(UTC).isoformat(timespec="seconds")
+    now = datetime.now(UTC).isoformat(timespec="microseconds")
     update = {"failure": failure, "finished_at": now, "versions": library_versions()}
     return replace(run, info=run.info.model_copy(update=update))
 

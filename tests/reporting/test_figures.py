@@ -45,7 +45,7 @@ def test_orders_are_compared_on_the_same_folds():
 def test_calibration_matches_scikit_learn():
     (run,) = made_up_runs([JOINT], schools=["north"], students=400, folds=1)
     answers, probability = run.predictions["north"].correct, run.final_probability("north")
-    right, predicted = calibration_curve(answers, probability, n_bins=10)
+    right, predicted = calibration_curve(answers, probability, n_bins=10, strategy="uniform")
     np.testing.assert_allclose(reliability([run]), (predicted, right), rtol=1e-5)
 
 
