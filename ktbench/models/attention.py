@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from ktbench.models.linear import Linear
+
 _MASK_LEVELS = 2**16
 
 
@@ -34,11 +36,11 @@ class AttentionBlock(nn.Module):
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.query, self.value, self.merge = (nn.Linear(width, width) for _ in range(3))
+        self.query, self.value, self.merge = (Linear(width, width) for _ in range(3))
         # The softmax cancels a bias of the keys, which Adam would then steer by rounding errors.
-        self.key = nn.Linear(width, width, bias=False)
+        self.key = Linear(width, width, bias=False)
         self.attention_norm = nn.LayerNorm(width)
-        self.hidden, self.project = nn.Linear(width, width), nn.Linear(width, width)
+        self.hidden, self.project = Linear(width, width), Linear(width, width)
         self.output_norm = nn.LayerNorm(width)
         self.dropout = ResidualDropout(dropout)
 
