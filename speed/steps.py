@@ -14,7 +14,7 @@ from speed.measure import measure
 
 _ROUNDS = 7
 _REPEATS = 4
-_PRODUCTS = ("mm", "addmm", "bmm")
+_PRODUCTS = ("mm", "addmm", "bmm", "_linear_pointwise")
 
 
 def report(data: Path, device: str) -> None:
@@ -61,7 +61,8 @@ def _time_side(side: str, data: str, device: str) -> dict[str, float]:
     class ProductRecorder(TorchDispatchMode):
         def __torch_dispatch__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
             if func.overloadpacket.__name__ in _PRODUCTS:
-                products.append(partial(func, *(each.detach() for each in args)))
+                detached = (each.detach() if torch.is_tensor(each) else each for each in args)
+                products.append(partial(func, *detached))
             return func(*args, **(kwargs or {}))
 
     benchmark = ktbench.make_benchmark(ktbench.read_responses(data), stock.SCHOOLS, recipe="paper")
