@@ -80,6 +80,7 @@ class Recorder(Watcher):
 
     def __init__(self, stop_at=None):
         self.stop_at, self.stages, self.stalls, self.done = stop_at, [], [], 0.0
+        self.steps = []
 
     def progressed(self, amount):
         self.done += amount
@@ -88,6 +89,7 @@ class Recorder(Watcher):
         if step.index == self.stop_at:
             raise Interrupted
         self.stages.append((planned.strategy.label, step.index))
+        self.steps.append(step)
 
     def stalled(self, message):
         self.stalls.append(message)

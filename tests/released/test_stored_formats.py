@@ -1,13 +1,16 @@
 """Files as each released format version wrote them, from simulated data. Never write them anew."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 import ktbench
 from ktbench.experiment.settings import load_settings
+from tests.grids import Recorder, watched_grid
 
+LOG = Path(__file__).parent / "version-1" / "log.csv"
 every_version = pytest.mark.parametrize(
     "folder", sorted(Path(__file__).parent.glob("version-*")), ids=lambda folder: folder.name
 )
@@ -27,16 +30,26 @@ def test_results_give_their_leaderboard(folder):
 @every_version
 def test_a_model_predicts_as_it_did_and_learns_another_school(folder):
     model = ktbench.load_model(folder / "model.ktb")
-    every_eighth = model.predict(folder / "log.csv")["probability"].tolist()[::8]
+    every_eighth = model.predict(LOG)["probability"].tolist()[::8]
     assert every_eighth == pytest.approx(expected(folder, "probability"), abs=1e-5)
-    later = ktbench.learn(folder / "log.csv", schools=["school-3"], start=model)
+    later = ktbench.learn(LOG, schools=["school-3"], start=model)
     assert later.held_out["school"].tolist() == ["school-3"]
-    assert later.predict(folder / "log.csv")["probability"].tolist()[::8] != every_eighth
+    assert later.predict(LOG)["probability"].tolist()[::8] != every_eighth
 
 
-@every_version
-def test_a_benchmark_file_keeps_its_meaning(folder):
-    settings = load_settings(folder / "benchmark.toml")
+def test_a_checkpoint_of_version_2_resumes(tmp_path):
+    folder = Path(__file__).parent / "version-2"
+    shutil.copytree(folder / "results", tmp_path, dirs_exist_ok=True)
+    (checkpoint,), table = tmp_path.glob("checkpoints/*"), ktbench.read_responses(LOG)
+    stored = checkpoint.read_bytes()
+    (run,) = watched_grid(tmp_path, ["ewc"], heard := Recorder(), data=table)
+    assert run.info.summary()["auroc"] == pytest.approx(expected(folder, "resumed"), abs=1e-3)
+    # Clock times never repeat, so the first school was not trained again.
+    assert repr(heard.steps[1].cost.seconds).encode() in stored and not checkpoint.exists()
+
+
+def test_a_benchmark_file_keeps_its_meaning():
+    settings = load_settings(LOG.with_name("benchmark.toml"))
     assert (settings.folds, settings.seeds, settings.split_seed) == (2, 3, 4)
     assert list(settings.schools) == ["school-2", "school-1"] and settings.orders == "all"
     assert settings.full_recipe().width == 8
