@@ -1,4 +1,4 @@
-"""Users' text, made safe to show."""
+"""Text for messages: users' own made safe to show, and counts."""
 
 import re
 
@@ -14,3 +14,7 @@ def printable(text: str, *, one_line: bool = False) -> str:
     """
     shown = _UNSAFE.sub(lambda control: ascii(control[0])[1:-1], text)
     return shown.replace("\n", r"\n") if one_line else shown
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

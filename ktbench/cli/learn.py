@@ -120,9 +120,9 @@ def learn(
 
 
 def _print_scores(scores: dict[Any, Any]) -> None:
-    from ktbench.data.sheet import counted
     from ktbench.handoff.model_file import shown_name
     from ktbench.handoff.schools import stored_name
+    from ktbench.text import counted
 
     print(
         f"School {shown_name(stored_name(scores['school']))}: "

@@ -36,11 +36,11 @@ def predict(
 ) -> None:
     """Predict each response, and each next question, from the student's earlier answers."""
     from ktbench.data.read import read_responses
-    from ktbench.data.sheet import counted
     from ktbench.data.spreadsheet import csv_text
     from ktbench.files import write_atomically
     from ktbench.handoff.destination import destination
     from ktbench.handoff.model import load_model
+    from ktbench.text import counted
 
     path = destination(out, {"the log": file, "the model": model_file})
     trained = load_model(model_file, model=model)

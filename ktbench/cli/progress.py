@@ -8,9 +8,9 @@ from typing import Self
 from rich.progress import BarColumn, Progress, TextColumn
 
 from ktbench.cli.console import say, stderr
-from ktbench.reporting.notes import counted
 from ktbench.results.progress import Watcher
 from ktbench.results.record import Run
+from ktbench.text import counted
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -13,9 +13,10 @@ from ktbench.data.attempts import choose_attempts
 from ktbench.data.categories import sorted_categorical
 from ktbench.data.limits import MOST_SKILLS
 from ktbench.data.order import Grain, read_order
-from ktbench.data.sheet import ONLY_SCHOOL, Column, Sheet, among, counted, locate, matches
+from ktbench.data.sheet import ONLY_SCHOOL, Column, Sheet, among, locate, matches
 from ktbench.data.table import ID_COLUMNS, SKILL_SEPARATOR
 from ktbench.errors import KtbenchError
+from ktbench.text import counted
 
 _ALWAYS = ("school", "student", "problem", "skill", "correct", "order")
 _IF_PRESENT = ("time", "merge", "attempt", "no answer")

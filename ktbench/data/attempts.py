@@ -4,8 +4,8 @@ import pandas as pd
 
 from ktbench.data.account import Account
 from ktbench.data.merge import like_previous
-from ktbench.data.sheet import counted
 from ktbench.data.table import UNANSWERED
+from ktbench.text import counted
 
 ATTEMPTS = ("all", "first")
 

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ktbench.data.sheet import SCHOOL, SKILL_LIST, Column, Sheet, among, counted, matches
+from ktbench.data.sheet import SCHOOL, SKILL_LIST, Column, Sheet, among, matches
 from ktbench.data.table import SKILL_SEPARATOR, UNANSWERED
+from ktbench.text import counted
 
 # How databases, pandas and spreadsheets write a missing value.
 _MISSING = ["", "NaN", "nan", "NaT", "<NA>", "NULL", "null", "\\N", "N/A", "n/a", "#N/A"]

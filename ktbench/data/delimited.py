@@ -15,8 +15,9 @@ from ktbench.data import limits
 from ktbench.data.columns import HEADER_ROWS, find_header, positions
 from ktbench.data.formats import sequence_lines
 from ktbench.data.not_understood import NoHeader
-from ktbench.data.sheet import Sheet, counted
+from ktbench.data.sheet import Sheet
 from ktbench.errors import KtbenchError
+from ktbench.text import counted
 
 _DELIMITERS = ",;\t|"
 _HEAD_CHARACTERS = 128_000  # Within the csv module's limit on one field.

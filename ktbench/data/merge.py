@@ -12,8 +12,8 @@ import pandas as pd
 
 from ktbench.data.account import Account
 from ktbench.data.order import Grain
-from ktbench.data.sheet import counted
 from ktbench.data.table import SKILL_SEPARATOR, UNANSWERED
+from ktbench.text import counted
 
 _MOMENT = ["school", "student", "order"]
 # Real repeats often differ in result, and copies of one answer never do. Rows count as copies

@@ -158,7 +158,3 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
 
 def among(texts: pa.Array, values: Sequence[str]) -> np.ndarray:
     return np.asarray(pc.is_in(texts, pa.array(values, texts.type)))
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"

@@ -12,7 +12,6 @@ import pandas as pd
 from ktbench import __version__
 from ktbench.code_spec import CodeSpec
 from ktbench.data.read import read_responses
-from ktbench.data.sheet import counted
 from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError, KtbenchWarning
 from ktbench.experiment.selection import choose_schools
@@ -27,6 +26,7 @@ from ktbench.handoff.state import require_fitting_state, require_same_keys
 from ktbench.handoff.terms import chain_recipe
 from ktbench.models.names import parse_model
 from ktbench.recipe import Recipe
+from ktbench.text import counted
 from ktbench.training.loading.spec import parse_strategy
 
 if TYPE_CHECKING:

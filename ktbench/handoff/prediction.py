@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from ktbench.data.sheet import counted
 from ktbench.data.table import UNANSWERED, ResponseTable
 from ktbench.data.vocabulary import PADDING, UNKNOWN, split_skills
 from ktbench.data.windows import PROBLEM, SchoolSteps, school_steps
 from ktbench.handoff.model_file import Header
 from ktbench.models.base import KnowledgeTracer, log_odds
+from ktbench.text import counted
 
 _ROWS_AT_ONCE = 200_000
 _STEPS_PER_BATCH = 4096

@@ -13,10 +13,10 @@ from ktbench.reporting.choice import Names, split_names
 from ktbench.reporting.comparison import FLOOR
 from ktbench.reporting.estimates import BASELINES
 from ktbench.reporting.leaderboard import Leaderboard
-from ktbench.reporting.notes import assignments, counted
+from ktbench.reporting.notes import assignments
 from ktbench.results.record import DataSource, Setup
 from ktbench.results.statistics import FEWEST_SEEDS
-from ktbench.text import printable
+from ktbench.text import counted, printable
 
 MISSING = "-"
 KEEPS_NONE, KEEPS_DATA = "No student data kept", "Student data kept"

@@ -12,13 +12,10 @@ from ktbench.reporting.comparison import Comparison, Row
 from ktbench.results.record import Setup
 from ktbench.results.statistics import FEWEST_SEEDS
 from ktbench.results.variance import possible_orders, share_of_orders_run
+from ktbench.text import counted
 
 _MOST_LISTED = 6
 _FEW = 3
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def listed(names: Iterable[str]) -> str:

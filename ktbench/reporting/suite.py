@@ -15,9 +15,10 @@ from ktbench.reporting.estimates import BASELINES
 from ktbench.reporting.exports import EXPORTS, json_text, markdown
 from ktbench.reporting.latex import PREAMBLE, latex_table
 from ktbench.reporting.leaderboard import ENDS, Leaderboard
-from ktbench.reporting.notes import counted, listed
+from ktbench.reporting.notes import listed
 from ktbench.reporting.terminal import print_exhibits
 from ktbench.results.statistics import Estimate, mean_of_independent
+from ktbench.text import counted
 
 Tracks = Mapping[str, Leaderboard]
 MEAN = "mean"

@@ -8,7 +8,8 @@ from ktbench.reporting import citations, display
 from ktbench.reporting.citations import key_of
 from ktbench.reporting.latex import latex_text
 from ktbench.reporting.leaderboard import Leaderboard
-from ktbench.reporting.notes import budget_notes, counted, stream_notes
+from ktbench.reporting.notes import budget_notes, stream_notes
+from ktbench.text import counted
 
 
 class WriteUp(NamedTuple):

@@ -7,11 +7,11 @@ import pandas as pd
 from ktbench.data.table import ResponseTable
 from ktbench.recipe import Recipe, get_recipe
 from ktbench.reporting import display
-from ktbench.reporting.notes import counted
 from ktbench.reproduce.experiments import RECIPES
 from ktbench.reproduce.paper import FOLDS
 from ktbench.reproduce.students import PERPLEXITY
 from ktbench.results.record import DataSource, RunInfo
+from ktbench.text import counted
 
 
 class Protocol:

@@ -1,6 +1,7 @@
 """The public logs of ASSISTments. Most of their column names are the reader's usual ones."""
 
-from ktbench.data.sheet import Format, Sheet, among, counted
+from ktbench.data.sheet import Format, Sheet, among
+from ktbench.text import counted
 
 
 def _count_hints(sheet: Sheet) -> None:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import pyarrow.compute as pc
 
-from ktbench.data.sheet import SKILL_LIST, Format, Layout, Sheet, among, counted, matches
+from ktbench.data.sheet import SKILL_LIST, Format, Layout, Sheet, among, matches
+from ktbench.text import counted
 
 COLUMNS = {
     "student": ["Anon Student Id"],

@@ -2,7 +2,8 @@
 
 import pyarrow as pa
 
-from ktbench.data.sheet import Format, Sheet, among, counted
+from ktbench.data.sheet import Format, Sheet, among
+from ktbench.text import counted
 
 
 def _mark_lectures(sheet: Sheet) -> None:

@@ -12,11 +12,12 @@ import pandas as pd
 from ktbench.errors import KtbenchError, KtbenchWarning
 from ktbench.reporting.comparison import compare
 from ktbench.reporting.leaderboard import BASELINES, COLUMNS, Leaderboard, described, marked_setup
-from ktbench.reporting.notes import comparison_notes, counted, split_notes, troubles
+from ktbench.reporting.notes import comparison_notes, split_notes, troubles
 from ktbench.reporting.wandb.client import Client
 from ktbench.reporting.wandb.content import EXTRA, FLOOR_PREFIX, summary_covers
 from ktbench.reporting.wandb.settings import FORMAT, Flat, check_destination
 from ktbench.results.record import Run, RunInfo, Setup
+from ktbench.text import counted
 
 _NO_INTERVALS = (
     "Intervals, the share of the gap closed and any audit's results are missing: they need each "
