@@ -1,6 +1,5 @@
 """Running a grid: what is left to do, in what order, and storing each result as it arrives."""
 
-import contextlib
 import heapq
 import itertools
 import math
@@ -16,16 +15,14 @@ from typing import Any
 from ktbench.errors import KtbenchError, KtbenchWarning
 from ktbench.experiment.checkpoint import CheckpointFile
 from ktbench.experiment.errand import Began, Errand, Event, Lost, Outcome, Yielded
+from ktbench.experiment.finished_runs import serving_run, store_run, sweep_partial_files
 from ktbench.experiment.task import Opening, Resumption, Task
 from ktbench.experiment.workers import WorkerPool
-from ktbench.files import DamagedFile
-from ktbench.results.progress import Progress, Watcher, ended_run
+from ktbench.results.progress import Progress, Watcher
 from ktbench.results.record import Run
-from ktbench.results.store import load_run, run_path, save_run
 
 _COURSE = "ktbench.experiment.course"
 _DEATHS_ALLOWED = 2
-_ABANDONED_AFTER_SECONDS = 3600
 _LOOK_EVERY_SECONDS = 0.5
 # A run is quiet when its stage has taken this long, and so many times the slowest of its kind.
 QUIET_SECONDS, _QUIET_FACTOR = 45.0, 3
@@ -109,9 +106,9 @@ class _Grid:
         self._trouble: str | None = None
 
     def run(self, tasks: Sequence[Task]) -> list[Run]:
-        self._sweep_partial_files()
+        sweep_partial_files(self._folder)
         for task in tasks:
-            if (run := self._finished_run(task, warn=True)) and _serves(run, task):
+            if run := serving_run(self._folder, task, warn=True):
                 self._runs[task.info.id] = run
                 CheckpointFile(self._folder, task).remove()
         if left := [task for task in tasks if task.info.id not in self._runs]:
@@ -182,7 +179,7 @@ class _Grid:
         """Whether another command in this folder has finished the job's runs meanwhile."""
         runs = []
         for task in job.tasks:
-            if not ((run := self._finished_run(task)) and _serves(run, task)):
+            if not (run := serving_run(self._folder, task)):
                 return False
             runs.append(run)
         self._report(job, len(runs))
@@ -265,62 +262,10 @@ class _Grid:
             return
         self._report(job, len(job.tasks))
         for task in job.tasks:
-            self._finish(
-                task, self._store(task, _whole_run(task, attempt.steps, failure)), cut_short
-            )
-
-    def _store(self, task: Task, run: Run) -> Run:
-        """A failure never replaces a finished run, such as another command's."""
-        earlier = self._finished_run(task)
-        if earlier and _serves(earlier, task):
-            return earlier
-        if earlier and not run.info.failure:
-            # A run made again for an audit keeps its trace, and the other way round.
-            traced = run.info if run.info.trace_every else earlier.info
-            info = run.info.model_copy(
-                update={"trace_every": traced.trace_every, "trace": traced.trace}
-            )
-            run = Run(info, run.predictions, run.membership or earlier.membership)
-        if not (earlier and run.info.failure):
-            save_run(self._folder, run)
-        return run
+            self._finish(task, store_run(self._folder, task, attempt.steps, failure), cut_short)
 
     def _finish(self, task: Task, run: Run, cut_short: bool = False) -> None:
         if not (cut_short and run.info.failure):
             CheckpointFile(self._folder, task).remove()
         self._runs[task.info.id] = run
         self._watcher.finished(run, fresh=True)
-
-    def _finished_run(self, task: Task, warn: bool = False) -> Run | None:
-        path = run_path(self._folder, task.info.id)
-        if not path.exists():
-            return None
-        try:
-            run = load_run(path)
-        except DamagedFile as error:
-            if warn:
-                warnings.warn(f"{error} That run is redone.", KtbenchWarning, stacklevel=2)
-            return None
-        return run if run.info.failure is None and run.info.id == task.info.id else None
-
-    def _sweep_partial_files(self) -> None:
-        """Remove what killed commands left behind, but not what a live one is writing."""
-        for path in self._folder.glob("*/.*.partial"):
-            with contextlib.suppress(OSError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
-                    path.unlink()
-
-
-def _serves(run: Run, task: Task) -> bool:
-    """Whether a finished run has the trace and the audit that the task asks for."""
-    traced = task.extras.trace_every in (0, run.info.trace_every)
-    return traced and bool(run.membership or not task.extras.audit)
-
-
-def _whole_run(task: Task, steps: Sequence[Progress], failure: str | None) -> Run:
-    run = ended_run(task.info, steps, failure)
-    if all(step.cost.sent_bytes is not None for step in steps[1:]):
-        return run
-    # The first release's checkpoints did not count them, and the rest would pass for the whole.
-    cost = run.info.cost.model_copy(update={"sent_bytes": None})
-    return replace(run, info=run.info.model_copy(update={"cost": cost}))

@@ -1,0 +1,76 @@
+"""A result folder's finished runs, as a grid finds them and adds to them."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ktbench.errors import KtbenchWarning
+from ktbench.experiment.task import Task
+from ktbench.files import DamagedFile
+from ktbench.results.progress import Progress, ended_run
+from ktbench.results.record import Run
+from ktbench.results.store import load_run, run_path, save_run
+
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+def serving_run(folder: Path, task: Task, warn: bool = False) -> Run | None:
+    """The task's finished run, if it has the trace and the audit that the task asks for."""
+    run = _finished_run(folder, task, warn)
+    return run if run and _serves(run, task) else None
+
+
+def store_run(folder: Path, task: Task, steps: Sequence[Progress], failure: str | None) -> Run:
+    """A failure never replaces a finished run, such as another command's."""
+    earlier = _finished_run(folder, task)
+    if earlier and _serves(earlier, task):
+        return earlier
+    run = _whole_run(task, steps, failure)
+    if earlier and not run.info.failure:
+        # A run made again for an audit keeps its trace, and the other way round.
+        traced = run.info if run.info.trace_every else earlier.info
+        info = run.info.model_copy(
+            update={"trace_every": traced.trace_every, "trace": traced.trace}
+        )
+        run = Run(info, run.predictions, run.membership or earlier.membership)
+    if not (earlier and run.info.failure):
+        save_run(folder, run)
+    return run
+
+
+def sweep_partial_files(folder: Path) -> None:
+    """Remove what killed commands left behind, but not what a live one is writing."""
+    for path in folder.glob("*/.*.partial"):
+        with contextlib.suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                path.unlink()
+
+
+def _finished_run(folder: Path, task: Task, warn: bool = False) -> Run | None:
+    path = run_path(folder, task.info.id)
+    if not path.exists():
+        return None
+    try:
+        run = load_run(path)
+    except DamagedFile as error:
+        if warn:
+            warnings.warn(f"{error} That run is redone.", KtbenchWarning, stacklevel=2)
+        return None
+    return run if run.info.failure is None and run.info.id == task.info.id else None
+
+
+def _serves(run: Run, task: Task) -> bool:
+    traced = task.extras.trace_every in (0, run.info.trace_every)
+    return traced and bool(run.membership or not task.extras.audit)
+
+
+def _whole_run(task: Task, steps: Sequence[Progress], failure: str | None) -> Run:
+    run = ended_run(task.info, steps, failure)
+    if all(step.cost.sent_bytes is not None for step in steps[1:]):
+        return run
+    # The first release's checkpoints did not count them, and the rest would pass for the whole.
+    cost = run.info.cost.model_copy(update={"sent_bytes": None})
+    return replace(run, info=run.info.model_copy(update={"cost": cost}))
