@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ktbench.models.dropout import QuickDropout
+from ktbench.models.narrow_product import head_product
 
 
 class AttentionBlock(nn.Module):
@@ -32,7 +33,7 @@ class AttentionBlock(nn.Module):
         weights = self.weights(exercises, interactions).flatten(0, 1)
         if drop_weights:
             weights = self.dropout(weights)
-        attended = torch.bmm(weights, self._by_head(self.value(interactions)))
+        attended = head_product(weights, self._by_head(self.value(interactions)))
         attended = attended.unflatten(0, (-1, self.heads)).transpose(1, 2).flatten(2)
         state = self.attention_norm(exercises + self.dropout(self.merge(attended)))
         return self.output_norm(state + self.dropout(self.project(self.hidden(state).relu())))
@@ -41,10 +42,8 @@ class AttentionBlock(nn.Module):
         """[B, heads, T, T]: the attention that each exercise pays to each interaction."""
         query, key = self._by_head(self.query(exercises)), self._by_head(self.key(interactions))
         steps, size = query.shape[1:]
-        later = torch.full((steps, steps), -math.inf, dtype=query.dtype, device=query.device).triu_(
-            1
-        )
-        match = torch.baddbmm(later, query * size**-0.5, key.mT)
+        later = torch.full((steps, steps), -math.inf, dtype=query.dtype, device=query.device)
+        match = head_product(query * size**-0.5, key.mT) + later.triu_(1)
         return match.softmax(-1).unflatten(0, (-1, self.heads))
 
     def _by_head(self, tensor: Tensor) -> Tensor:
