@@ -13,6 +13,7 @@ from ktbench.data.read import read_responses
 from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError, KtbenchWarning, unknown_name
 from ktbench.experiment.grid import run_grid
+from ktbench.experiment.local import begin_import
 from ktbench.experiment.plan import ScoredOn, plan_tasks, prepare
 from ktbench.experiment.selection import Say
 from ktbench.experiment.settings import Settings, listed, starting_settings, with_user_changes
@@ -55,9 +56,13 @@ def execute(
     watcher: Watcher | None = None,
     say: Say = lambda message: None,
 ) -> list[Run]:
+    if machines.scheduler is None:
+        begin_import()
     selection = prepare(settings, table, say)
     with start_workers(selection.table, machines.jobs, machines.scheduler) as workers:
-        tasks = plan_tasks(settings, selection, workers, machines.device, scored_on, extras)
+        tasks = plan_tasks(
+            settings, selection, workers, machines.device, scored_on, extras, machines.timeout
+        )
         if scored_on == "test" and (untuned := settings.untuned_methods()):
             setup = tasks[0].info.setup
             warnings.warn(

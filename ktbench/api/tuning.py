@@ -55,7 +55,13 @@ def tune(
                 say(f"Trial {number + 1} of {trials}")
                 chosen = base.changed({k: v for each in searches for k, v in each.ask().items()})
                 tasks = plan_tasks(
-                    chosen, selection, workers, machines.device, "validation", extras_for()
+                    chosen,
+                    selection,
+                    workers,
+                    machines.device,
+                    "validation",
+                    extras_for(),
+                    machines.timeout,
                 )
                 require_writable(folder)
                 runs = run_grid(tasks, workers, folder / "trials", watcher, machines.timeout)

@@ -1,6 +1,7 @@
 """How many workers this machine can hold."""
 
 import contextlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import psutil
 
 WORKERS_PER_CARD = 4
 _WORKER_BYTES, _CUDA_BYTES, _BYTES_PER_ANSWER = 1e9, 1.5e9, 250
+# The weights, their gradient, and a regulariser's anchor and importances, old and new.
+_BYTES_PER_WEIGHT = 5 * 4
 # Where cgroups 2 and 1 are mounted, and their names for the limit, the use and the idle file cache.
 _CGROUPS = {
     "": ("", "memory.max", "memory.current", "inactive_file"),
@@ -16,12 +19,17 @@ _CGROUPS = {
 }
 
 
-def default_workers(answers: int, devices: Sequence[str]) -> int:
+def default_workers(answers: int, devices: Sequence[str], weights: int = 0) -> int:
     """One a core, as far as the memory and the cards allow."""
     on_cpu = list(devices) == ["cpu"]
-    each = _WORKER_BYTES + answers * _BYTES_PER_ANSWER + (0 if on_cpu else _CUDA_BYTES)
-    count = min(loky.cpu_count(), int(free_memory() // each))
-    return max(1, count if on_cpu else min(count, WORKERS_PER_CARD * len(devices)))
+    each = _WORKER_BYTES + answers * _BYTES_PER_ANSWER + weights * _BYTES_PER_WEIGHT
+    count = min(loky.cpu_count(), int(free_memory() // (each + (0 if on_cpu else _CUDA_BYTES))))
+    return max(1, min(count, most_contexts(devices)))
+
+
+def most_contexts(devices: Sequence[str]) -> int:
+    """How many of a machine's processes may train on these devices at once."""
+    return sys.maxsize if list(devices) == ["cpu"] else WORKERS_PER_CARD * len(devices)
 
 
 def free_memory(root: Path = Path("/")) -> int:

@@ -22,6 +22,7 @@ from distributed.comm import get_address_host
 
 from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError
+from ktbench.experiment.capacity import most_contexts
 from ktbench.experiment.errand import Began, Errand, Event, Lost, Outcome
 from ktbench.experiment.local import LocalWorkers
 from ktbench.experiment.workers import WorkerPool
@@ -157,6 +158,8 @@ class _Shipment:
     def __init__(self, packed: bytes) -> None:
         self._packed, self._lock = packed, threading.Lock()
         self._workers: LocalWorkers | None = None
+        self._workers_here = 1
+        self._turns: dict[int, threading.Semaphore] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Shipment, (self._packed,)
@@ -166,10 +169,18 @@ class _Shipment:
             if self._workers is None:
                 # The Dask workers of one machine begin at different cards.
                 here = get_address_host(address)
-                place = sum(a < address and get_address_host(a) == here for a in client.nthreads())
+                others = [
+                    a for a in client.nthreads().keys() - {address} if get_address_host(a) == here
+                ]
+                self._workers_here, place = 1 + len(others), sum(a < address for a in others)
                 self._workers = LocalWorkers(pickle.loads(self._packed), None, first_card=place)
                 weakref.finalize(self, self._workers.close)
             return self._workers
+
+    def turns(self, devices: list[str]) -> threading.Semaphore:
+        """This Dask worker's share of its machine's CUDA contexts. Its other threads wait."""
+        share = max(1, most_contexts(devices) // self._workers_here)
+        return self._turns.setdefault(share, threading.Semaphore(share))
 
 
 def _attend(shipment: _Shipment, packed: bytes, queue_name: str, key: str) -> None:
@@ -191,16 +202,18 @@ def _attend(shipment: _Shipment, packed: bytes, queue_name: str, key: str) -> No
             with contextlib.suppress(TimeoutError):
                 return queue.put(pickle.dumps((key, event)), timeout=5)
 
-    try:
+    with contextlib.ExitStack() as undo:
+        undo.callback(queue.close)
         devices = workers.devices(errand.task.device if errand.task else "cpu")
         if devices.error:
             return tell(devices)
-        workers.start(errand)
+        undo.enter_context(shipment.turns(devices.value))
+        undo.callback(workers.stop, errand)
+        if wanted():
+            workers.start(errand)
         while wanted():
             for _, event in workers.events([errand], 0.5):
                 tell(Began(worker.address, devices.warnings) if isinstance(event, Began) else event)
                 if isinstance(event, Outcome | Lost):
                     return None
-    finally:
-        workers.stop(errand)
-        queue.close()
+    return None

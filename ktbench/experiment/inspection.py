@@ -28,11 +28,13 @@ _RATES_IN_A_CHAIN, _RATES_FROM_SCRATCH = (0.03, 3.0), (0.25, 4.0)
 def inspect_grid(
     table: ResponseTable,
     specs: Sequence[StrategySpec],
+    create: bool,
     model: CodeSpec,
     recipe_name: str,
     changes: Mapping[str, Any],
     device: str,
 ) -> dict[str, Any]:
+    """With `create`, each strategy's constructor is tried too."""
     with helpers_of([model]):
         loaded = LoadedModel(model)
         recipe = loaded.recipe(recipe_name, **changes)
@@ -44,6 +46,7 @@ def inspect_grid(
         if (own := strategy.recipe(recipe)).epsilon:
             require_covered(strategy)
             plan_noise(own.epsilon, own.delta)  # Refuses if Opacus is missing.
+    for strategy in strategies if create else ():
         try:
             strategy.plugins()
         except Exception as error:

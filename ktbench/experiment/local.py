@@ -23,6 +23,7 @@ from ktbench.experiment.errand import Began, Errand, Event, Lost, Outcome
 from ktbench.experiment.processes import Process, cause_of_death
 from ktbench.experiment.task import Task
 from ktbench.experiment.workers import WorkerPool
+from ktbench.recipe import Recipe
 
 # macOS can fork, but its system libraries may then crash.
 FORKS = sys.platform == "linux"
@@ -66,9 +67,14 @@ class LocalWorkers(WorkerPool):
 
     def expect(self, tasks: Sequence[Task]) -> None:
         devices = self.result(self.devices(tasks[0].device))
-        self._slots = self._jobs or max(
-            self._slots, default_workers(len(self._table.frame), devices)
+        setups = {task.info.setup.key: task.info.setup for task in tasks}.values()
+        frame, width = (
+            self._table.frame,
+            max(Recipe.model_validate(each.recipe).width for each in setups),
         )
+        # At most three rows for each problem: SAKT's exercise and its two interactions.
+        weights = 3 * len(frame["problem"].cat.categories) * width
+        self._slots = self._jobs or max(self._slots, default_workers(len(frame), devices, weights))
 
     def slots(self) -> int:
         return self._slots
@@ -177,10 +183,22 @@ class LocalWorkers(WorkerPool):
             self._idle.pop().process.kill()
 
 
+def begin_import() -> None:
+    """Have the template import Avalanche while the caller reads its log."""
+    if FORKS:
+        with _templates_lock:
+            _template(orders.Surroundings())
+
+
+def _template(surroundings: orders.Surroundings) -> Process:
+    if os.getpid() not in _templates:
+        _templates[os.getpid()] = Process.spawn(surroundings.environment)
+    return _templates[os.getpid()]
+
+
 def _new_host(surroundings: orders.Surroundings) -> Process:
     with _templates_lock:
-        if (template := _templates.get(os.getpid())) is None:
-            template = _templates[os.getpid()] = Process.spawn(surroundings.environment)
+        template = _template(surroundings)
         try:
             template.await_greeting()
             return template.fork()

@@ -1,23 +1,26 @@
 """From settings to the list of runs, checking everything before any training."""
 
+import contextlib
 import itertools
 import math
 import random
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError
 from ktbench.experiment.selection import Say, Selection, select
 from ktbench.experiment.settings import Settings
 from ktbench.experiment.task import Extras, Task
-from ktbench.experiment.workers import Workers
+from ktbench.experiment.workers import CallLost, Workers
 from ktbench.results.record import DataSource, RunInfo, Setup
 from ktbench.training.loading.spec import StrategySpec, parse_strategy
 
 ScoredOn = Literal["test", "validation"]
 MOST_RUNS = 100_000
+# A short timeout is meant for runs, and must not stop a grid whose code is slow to import.
+_LEAST_SECONDS_TO_LOAD = 30.0
 
 
 def strategy_specs(settings: Settings) -> list[StrategySpec]:
@@ -80,18 +83,11 @@ def plan_tasks(
     device: str,
     scored_on: ScoredOn = "test",
     extras: Extras = Extras(),  # noqa: B008
+    timeout: float | None = None,
 ) -> list[Task]:
     """Every run of the grid, fold by fold, so that a worker keeps using one fold's windows."""
     specs, model, table = strategy_specs(settings), settings.model_spec(), selection.table
-    # A worker loads the methods and sees the device; this process never imports torch.
-    found = workers.call(
-        "ktbench.experiment.inspection:inspect_grid",
-        specs,
-        model,
-        settings.recipe,
-        settings.recipe_changes(),
-        device,
-    )
+    found = _inspected(settings, specs, workers, device, timeout or math.inf)
     recipe, schools = found["model"]["recipe"], Counter(selection.order)
     if scored_on == "validation" and not recipe["validation_share"]:
         raise KtbenchError("Tuning needs validation students: add --set validation_share=0.15.")
@@ -131,3 +127,28 @@ def plan_tasks(
             )
             tasks.append(Task(info, spec, model, idle, found["device"], extras))
     return tasks
+
+
+def _inspected(
+    settings: Settings, specs: list[StrategySpec], workers: Workers, device: str, timeout: float
+) -> dict[str, Any]:
+    """A worker loads the methods and sees the device; this process never imports torch."""
+    model = settings.model_spec()
+
+    def inspect(specs: list[StrategySpec], create: bool) -> dict[str, Any]:
+        return workers.call(
+            "ktbench.experiment.inspection:inspect_grid",
+            *(specs, create, model, settings.recipe, settings.recipe_changes(), device),
+            seconds=max(timeout, _LEAST_SECONDS_TO_LOAD),
+        )
+
+    with contextlib.suppress(CallLost):
+        return inspect(specs, create=True)
+    # Code that cannot be loaded has no key, so no run of it can be listed as failed.
+    for name, part in ((f"the model {model.name}", []), *((s.label, [s]) for s in specs)):
+        try:
+            inspect(part, create=False)
+        except CallLost as lost:
+            raise KtbenchError(f"Cannot load {name}: {lost.cause}.") from None
+    # It was a constructor. That strategy's runs will meet the same end, and the others go on.
+    return inspect(specs, create=False)

@@ -18,6 +18,14 @@ from ktbench.experiment.task import Task
 _LONGEST_CALL_SECONDS = 60
 
 
+class CallLost(KtbenchError):
+    """The process of a call died, or was stopped for taking too long."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"A worker was lost before training began: {cause}.")
+        self.cause = cause
+
+
 class Workers:
     """Calls functions in this process, which keeps its generators and torch's settings."""
 
@@ -25,9 +33,12 @@ class Workers:
         self._table = table
         self._warned: set[str] = set()
 
-    def call(self, function: str, *arguments: Any) -> Any:
-        """The value of `module:function`, given the table and these arguments."""
-        return self.result(self._outcome(Errand(function, arguments)))
+    def call(self, function: str, *arguments: Any, seconds: float = math.inf) -> Any:
+        """The value of `module:function`, given the table and these arguments.
+
+        A pool stops the call after so many `seconds`, and raises `CallLost`.
+        """
+        return self.result(self._outcome(Errand(function, arguments), seconds))
 
     def result(self, outcome: Outcome) -> Any:
         """An errand's value. Its warnings and its error are raised here."""
@@ -42,7 +53,7 @@ class Workers:
                 self._warned.add(message)
                 warnings.warn(message, KtbenchWarning, stacklevel=2)
 
-    def _outcome(self, errand: Errand) -> Outcome:
+    def _outcome(self, errand: Errand, seconds: float = math.inf) -> Outcome:
         return perform(errand, self._table, lambda _: None)
 
 
@@ -74,10 +85,13 @@ class WorkerPool(Workers, ABC):
         """Why no errand can begin, if that is so."""
         return None
 
-    def _outcome(self, errand: Errand) -> Outcome:
+    def _outcome(self, errand: Errand, seconds: float = math.inf) -> Outcome:
         self.start(errand)
         began = math.inf
         while True:
+            if time.monotonic() - began > seconds:
+                self.stop(errand)
+                raise CallLost(f"timed out after {seconds:g} seconds")
             if time.monotonic() - began > _LONGEST_CALL_SECONDS:
                 self.warn(["Still waiting for the strategies, the model and the device to load."])
             if trouble := self.trouble():
@@ -90,7 +104,7 @@ class WorkerPool(Workers, ABC):
                     case Outcome():
                         return event
                     case Lost():
-                        raise KtbenchError(f"A worker died before training began: {event.cause}.")
+                        raise CallLost(event.cause)
 
     def __enter__(self) -> Self:
         return self

@@ -6,6 +6,9 @@ import psutil
 import pytest
 
 from ktbench import KtbenchWarning
+from ktbench.experiment import capacity
+from ktbench.experiment.errand import Outcome
+from ktbench.experiment.local import LocalWorkers
 from tests.grids import (
     Recorder,
     puppet_log,
@@ -62,3 +65,15 @@ def test_a_lost_worker_is_named_and_its_run_resumes_on_the_next(tmp_path, cluste
     assert [stage for stage, _ in puppet_log(tmp_path)] == [0, 1, 2, 2]
     (resumed,) = results(tmp_path).values()
     assert resumed[2] == next(each[2] for key, each in undisturbed.items() if key[0] == "naive")
+
+
+def test_a_workers_threads_share_the_contexts_that_its_cards_allow(tmp_path, cluster, monkeypatch):
+    # To ktbench any device but "cpu" is a card, and to torch this one is the CPU.
+    monkeypatch.setattr(LocalWorkers, "devices", lambda self, name: Outcome(["cpu:0"]))
+    monkeypatch.setattr(capacity, "WORKERS_PER_CARD", 1)
+    line = f"print(os.getpid(), file=open('{tmp_path}/log', 'a'), flush=True); time.sleep(0.3)"
+    names = [write_saboteur(tmp_path, line, name) for name in ("one", "two")]
+    runs = watched_grid(tmp_path, names, Recorder(), **on(cluster))
+    assert not any(run.info.failure for run in runs)
+    first, again, second, last = (tmp_path / "log").read_text().split()
+    assert first == again != second == last

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 
@@ -105,8 +106,22 @@ def test_jobs_is_obeyed_on_a_card(monkeypatch, jobs, slots):
     monkeypatch.setattr(capacity, "free_memory", lambda: 100 * GB)
     workers = LocalWorkers(LOG, jobs)
     workers._devices["auto"] = Outcome(["cuda:0"])
-    workers.expect([SimpleNamespace(device="auto")])
+    workers.expect([planned("auto")])
     assert workers.slots() == slots
+
+
+def planned(device, **recipe):
+    setup = SimpleNamespace(key="", recipe=recipe)
+    return SimpleNamespace(device=device, info=SimpleNamespace(setup=setup))
+
+
+def test_large_tables_mean_fewer_workers(monkeypatch):
+    monkeypatch.setattr(capacity.loky, "cpu_count", lambda: 16)
+    monkeypatch.setattr(capacity, "free_memory", lambda: 10 * GB)
+    problems = pd.Categorical([0], categories=range(180_000))
+    workers = LocalWorkers(SimpleNamespace(frame=pd.DataFrame({"problem": problems})), None)
+    workers.expect([planned("cpu", width=128)])
+    assert workers.slots() == 4
 
 
 @pytest.mark.parametrize(

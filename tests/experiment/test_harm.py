@@ -11,7 +11,7 @@ import torch
 
 from ktbench import KtbenchError, KtbenchWarning
 from ktbench.experiment import grid as scheduling
-from ktbench.experiment import local
+from ktbench.experiment import local, plan
 from tests.grids import (
     Recorder,
     grid,
@@ -51,6 +51,28 @@ def test_a_run_whose_process_dies_is_named_and_fails_alone(
     assert re.search(f"{cause}.*3 times", failures(runs)["mine"])
     assert len(runs[0].info.stages) == 2
     assert undisturbed.items() <= results(tmp_path).items()
+
+
+@pytest.mark.filterwarnings("ignore:Trying mine")
+@pytest.mark.parametrize(
+    ("line", "cause"), [("os._exit(3)", "code 3"), ("time.sleep(600)", "timed out after 3 seconds")]
+)
+def test_a_constructor_that_dies_or_hangs_fails_its_own_runs(
+    tmp_path, undisturbed, monkeypatch, line, cause
+):
+    monkeypatch.setattr(plan, "_LEAST_SECONDS_TO_LOAD", 0)
+    mine = write_method(tmp_path, f"    def __init__(self): {line}")
+    runs = watched_grid(tmp_path, [mine, "naive", "ewc"], Recorder(), timeout=3)
+    assert cause in failures(runs)["mine"]
+    assert undisturbed.items() <= results(tmp_path).items()
+
+
+@pytest.mark.parametrize("kind", ["strategy", "model"])
+def test_a_file_that_kills_its_process_when_loaded_is_named(tmp_path, kind):
+    fatal = write_method(tmp_path, "os._exit(3)", "fatal")
+    names, model = (["naive", fatal], "sakt") if kind == "strategy" else (["naive"], fatal)
+    with pytest.raises(KtbenchError, match=r"Cannot load (the model )?fatal: .*code 3"):
+        grid(tmp_path, names, model=model)
 
 
 def test_a_death_costs_one_school(tmp_path, undisturbed):
