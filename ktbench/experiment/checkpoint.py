@@ -66,7 +66,6 @@ class CheckpointFile:
         # In every later checksum, so that two commands' records never mix.
         self._writer = uuid.uuid4().hex
         self._stages: list[bytes] = []
-        self._state = b""
         self._size = self._stage_bytes = 0
 
     def exists(self) -> bool:
@@ -93,34 +92,34 @@ class CheckpointFile:
 
     def save(self, steps: Sequence[Progress], carried: Carried) -> None:
         """Store the state after the last of `steps`, which holds every stage so far."""
-        new = [_pack(_step_record(step), self._writer) for step in steps[len(self._stages) :]]
-        state = _pack(({"state": carried.values}, carried.arrays), self._writer)
-        added = b"".join([*new, state])
-        if self._size and self._size <= 2 * self._stage_bytes + _OUTDATED_STATES_KEPT * len(state):
+        new = [b"".join(_pack(_step_record(s), self._writer)) for s in steps[len(self._stages) :]]
+        # In parts, since a large state must not be copied again.
+        added = [*new, *_pack(({"state": carried.values}, carried.arrays), self._writer)]
+        if 0 < self._size <= 2 * self._stage_bytes + _OUTDATED_STATES_KEPT * len(added[-1]):
             self._append(added)
         else:
-            content = b"".join([self._heading(), *self._stages, self._state, added])
-            write_atomically(self._path, content)
-            self._size = len(content)
+            content = [self._heading(), *self._stages, *added]
+            write_atomically(self._path, *content)
+            self._size = sum(map(len, content))
         self._stages += new
-        self._state = state
         self._stage_bytes += sum(map(len, new))
 
     def _heading(self) -> bytes:
         extras = self._task.extras
         heading = {"kind": _KIND, "version": _VERSION, "writer": self._writer}
-        return _pack((heading | {"trace": extras.trace_every, "audit": extras.audit}, {}), "")
+        heading |= {"trace": extras.trace_every, "audit": extras.audit}
+        return b"".join(_pack((heading, {}), ""))
 
-    def _append(self, added: bytes) -> None:
+    def _append(self, added: list[bytes]) -> None:
         """Leaves alone a file that another command has replaced or removed."""
         try:
             with contextlib.suppress(FileNotFoundError), self._path.open("r+b") as file:
                 if file.read(len(heading := self._heading())) == heading:
                     file.seek(self._size)
-                    file.write(added)
+                    file.writelines(added)
         except OSError as error:
             raise KtbenchError(f"Cannot write {self._path}: {error.strerror}.") from error
-        self._size += len(added)
+        self._size += sum(map(len, added))
 
     def _read(self) -> Checkpoint | None:
         try:
@@ -219,13 +218,13 @@ def _step_from(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> P
     )
 
 
-def _pack(record: _Record, writer: str) -> bytes:
+def _pack(record: _Record, writer: str) -> tuple[bytes, bytes]:
     header, arrays = record
     named = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     block = safetensors.numpy.save(
         named | {"header": np.frombuffer(json.dumps(header).encode(), "u1")}
     )
-    return _PREFIX.pack(len(block), _checksum(writer, block)) + block
+    return _PREFIX.pack(len(block), _checksum(writer, block)), block
 
 
 def _records(content: bytes) -> Iterator[_Record]:

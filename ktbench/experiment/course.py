@@ -9,6 +9,7 @@ from pkgutil import resolve_name
 from ktbench.data.streams import StagePlan
 from ktbench.data.table import ResponseTable
 from ktbench.errors import KtbenchError
+from ktbench.experiment.capacity import free_memory
 from ktbench.experiment.task import Opening, Resumption, RunFailed, Task
 from ktbench.models.build import LoadedModel
 from ktbench.recipe import Recipe
@@ -34,6 +35,7 @@ _CHECKPOINT_BYTES_PER_SECOND = 20_000_000
 _SMALL_STATE_BYTES = 5_000_000
 # Storing a state holds several copies of it, so beyond this size the wait grows with its square.
 _LARGE_STATE_BYTES = 50_000_000
+_COPIES_TO_STORE = 4
 _FOLDS_KEPT = 2
 _folds: dict[tuple[str, int], SchoolBenchmark] = {}
 
@@ -189,11 +191,17 @@ def _stages(
             membership=resolve_name(extras.audit)(course, index, before) if extras.audit else {},
         )
         lossy = watch.hidden_state() if watch else not ours or unstorable(learner.methods)
-        earned = (time.monotonic() - stored_at) * _CHECKPOINT_BYTES_PER_SECOND
-        size = lesson.cost.sent_bytes or 0
-        due = size * max(1, size / _LARGE_STATE_BYTES) <= _SMALL_STATE_BYTES + earned
+        due = _is_worth_storing(lesson.cost.sent_bytes or 0, time.monotonic() - stored_at)
         if index < last and due and not lossy:
             yield step, learner.carried()
             stored_at = time.monotonic()
         else:
             yield step, None
+
+
+def _is_worth_storing(size: int, seconds_since_stored: float) -> bool:
+    earned = _SMALL_STATE_BYTES + seconds_since_stored * _CHECKPOINT_BYTES_PER_SECOND
+    if size <= _LARGE_STATE_BYTES:
+        return size <= earned
+    # Running out of memory here could kill the coordinator, and with it every run.
+    return size**2 / _LARGE_STATE_BYTES <= earned and size * _COPIES_TO_STORE < free_memory()

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib
 import os
+import pickle
 import sys
 import threading
 import time
@@ -17,7 +18,7 @@ from pkgutil import resolve_name
 import psutil
 
 from ktbench.data.table import ResponseTable
-from ktbench.experiment.errand import Errand, Outcome, perform
+from ktbench.experiment.errand import Errand, Outcome, Yielded, perform
 from ktbench.models.names import BUILT_IN, MODELS
 from ktbench.results.record import Setup
 from ktbench.training.loading.spec import METHODS, built_in_methods
@@ -85,6 +86,10 @@ def follow_caller(_: Connection, pid: int) -> None:
 
 
 def attend(connection: Connection, errand: Errand) -> None:
+    def tell(event: Yielded) -> None:
+        # The connection's own protocol would copy a state's arrays twice.
+        connection.send_bytes(pickle.dumps(event, protocol=5))
+
     try:
         if task := errand.task:
             from ktbench.training.device import make_current
@@ -93,7 +98,7 @@ def attend(connection: Connection, errand: Errand) -> None:
             if task.device == "cpu":
                 # Autograd and the optimiser would otherwise start CUDA, just to look.
                 os.environ["CUDA_VISIBLE_DEVICES"] = ""
-        outcome = perform(errand, _table[0], connection.send)
+        outcome = perform(errand, _table[0], tell)
     except Exception:
         outcome = Outcome(error=RuntimeError(f"A worker failed.\n{traceback.format_exc()}"))
     sys.stderr.flush()

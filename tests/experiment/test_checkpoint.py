@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ktbench import KtbenchWarning
-from ktbench.experiment import checkpoint
+from ktbench.experiment import checkpoint, course
 from ktbench.experiment.checkpoint import CheckpointFile
 from ktbench.experiment.task import Extras
 from ktbench.files import read_arrays, write_arrays
@@ -66,9 +66,12 @@ def test_a_file_cut_anywhere_gives_the_last_whole_state(tmp_path):
 
 def test_the_bytes_written_follow_the_stages_and_old_states_do_not_pile_up(tmp_path, monkeypatch):
     rewritten, write = [], checkpoint.write_atomically
-    monkeypatch.setattr(
-        checkpoint, "write_atomically", lambda *both: (rewritten.append(len(both[1])), write(*both))
-    )
+
+    def measured(path, *parts):
+        rewritten.append(sum(map(len, parts)))
+        write(path, *parts)
+
+    monkeypatch.setattr(checkpoint, "write_atomically", measured)
     file, steps = opened(tmp_path), made_up(400)
     for index in range(1, 400):
         file.save(steps[: index + 1], state(index))
@@ -76,6 +79,21 @@ def test_the_bytes_written_follow_the_stages_and_old_states_do_not_pile_up(tmp_p
     assert sum(rewritten[:-1]) < 10 * rewritten[-1]
     assert (tmp_path / "checkpoints/run.checkpoint").stat().st_size < 2.1 * rewritten[-1]
     assert opened(tmp_path).load().start.carried.values == {"value": 399}
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "seconds", "free", "stored"),
+    [
+        (1, 0, 0, True),
+        (40, 1, 0, False),
+        (800, 60, 1e11, False),
+        (800, 700, 1e11, True),
+        (800, 700, 2e9, False),
+    ],
+)
+def test_a_large_state_waits_for_time_and_memory(monkeypatch, megabytes, seconds, free, stored):
+    monkeypatch.setattr(course, "free_memory", lambda: free)
+    assert course._is_worth_storing(megabytes * 10**6, seconds) == stored
 
 
 def test_two_writers_never_mix(tmp_path):
