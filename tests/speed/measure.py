@@ -18,19 +18,23 @@ class Measured:
     output: str
     cpu_seconds: float
     """Summed over the processes, each as it was last sampled."""
+    largest_gigabytes: float
+    """The peak resident memory of any one process, with all the pages that it shares."""
 
 
 def measure(*arguments: object, every: float = 0.2) -> Measured:
     """Run Python with these arguments, and look at its processes `every` so many seconds."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        start, peak, cpu, resident = time.perf_counter(), 0, {}, 0
+        start, peak, cpu, resident, largest = time.perf_counter(), 0, {}, 0, 0
         process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=output, stderr=errors)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error, subprocess.TimeoutExpired):
                 family = [process, *process.children(recursive=True)]
                 cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
+                sizes = [each.memory_info().rss for each in family]
+                largest = max(largest, *sizes)
                 # Counting shared pages once is slow, so it waits for a new high.
-                if (now := sum(each.memory_info().rss for each in family)) > 1.02 * resident:
+                if (now := sum(sizes)) > 1.02 * resident:
                     peak, resident = max(peak, sum(map(_bytes, family))), now
                 process.wait(every)
         seconds = time.perf_counter() - start
@@ -38,7 +42,7 @@ def measure(*arguments: object, every: float = 0.2) -> Measured:
         errors.seek(0)
         if process.returncode:
             raise SystemExit(errors.read())
-        return Measured(seconds, peak / 1e9, output.read(), sum(cpu.values()))
+        return Measured(seconds, peak / 1e9, output.read(), sum(cpu.values()), largest / 1e9)
 
 
 def _bytes(process: psutil.Process) -> int:

@@ -52,5 +52,6 @@ def _compare(logs, *options):
                 *("--folds", 1, "--jobs", 1, "--device", "cpu", *options),
             )
         seconds.append(run.cpu_seconds)
-        print(f"  {name:18}{run.cpu_seconds:6.1f} s of CPU, {run.gigabytes:.2f} GB")
+        memory = f"{run.gigabytes:.2f} GB in all, {run.largest_gigabytes:.2f} in one process"
+        print(f"  {name:18}{run.cpu_seconds:6.1f} s of CPU, {memory}")
     print(f"  {seconds[1] / seconds[0]:.2f}x")
