@@ -68,10 +68,8 @@ class LocalWorkers(WorkerPool):
     def expect(self, tasks: Sequence[Task]) -> None:
         devices = self.result(self.devices(tasks[0].device))
         setups = {task.info.setup.key: task.info.setup for task in tasks}.values()
-        frame, width = (
-            self._table.frame,
-            max(Recipe.model_validate(each.recipe).width for each in setups),
-        )
+        width = max(Recipe.model_validate(each.recipe).width for each in setups)
+        frame = self._table.frame
         # At most three rows for each problem: SAKT's exercise and its two interactions.
         weights = 3 * len(frame["problem"].cat.categories) * width
         self._slots = self._jobs or max(self._slots, default_workers(len(frame), devices, weights))

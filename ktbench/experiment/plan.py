@@ -19,8 +19,7 @@ from ktbench.training.loading.spec import StrategySpec, parse_strategy
 
 ScoredOn = Literal["test", "validation"]
 MOST_RUNS = 100_000
-# A short timeout is meant for runs, and must not stop a grid whose code is slow to import.
-_LEAST_SECONDS_TO_LOAD = 30.0
+_SECONDS_TO_LOAD = 30.0
 
 
 def strategy_specs(settings: Settings) -> list[StrategySpec]:
@@ -135,20 +134,21 @@ def _inspected(
     """A worker loads the methods and sees the device; this process never imports torch."""
     model = settings.model_spec()
 
-    def inspect(specs: list[StrategySpec], create: bool) -> dict[str, Any]:
-        return workers.call(
-            "ktbench.experiment.inspection:inspect_grid",
-            *(specs, create, model, settings.recipe, settings.recipe_changes(), device),
-            seconds=max(timeout, _LEAST_SECONDS_TO_LOAD),
-        )
+    def inspect(specs: list[StrategySpec], create: bool, seconds: float) -> dict[str, Any]:
+        grid = specs, create, model, settings.recipe, settings.recipe_changes(), device
+        return workers.call("ktbench.experiment.inspection:inspect_grid", *grid, seconds=seconds)
 
     with contextlib.suppress(CallLost):
-        return inspect(specs, create=True)
-    # Code that cannot be loaded has no key, so no run of it can be listed as failed.
-    for name, part in ((f"the model {model.name}", []), *((s.label, [s]) for s in specs)):
-        try:
-            inspect(part, create=False)
-        except CallLost as lost:
-            raise KtbenchError(f"Cannot load {name}: {lost.cause}.") from None
-    # It was a constructor. That strategy's runs will meet the same end, and the others go on.
-    return inspect(specs, create=False)
+        return inspect(specs, True, _SECONDS_TO_LOAD)
+    # A constructor that dies or hangs will do so in its own runs too, while the others go on.
+    patience = max(timeout, _SECONDS_TO_LOAD)
+    try:
+        return inspect(specs, False, patience)
+    except CallLost:
+        # Code that cannot be loaded has no key, so no run of it can be listed as failed.
+        for name, part in ((f"the model {model.name}", []), *((s.label, [s]) for s in specs)):
+            try:
+                inspect(part, False, patience)
+            except CallLost as lost:
+                raise KtbenchError(f"Cannot load {name}: {lost.cause}.") from None
+        raise

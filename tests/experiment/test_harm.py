@@ -60,7 +60,7 @@ def test_a_run_whose_process_dies_is_named_and_fails_alone(
 def test_a_constructor_that_dies_or_hangs_fails_its_own_runs(
     tmp_path, undisturbed, monkeypatch, line, cause
 ):
-    monkeypatch.setattr(plan, "_LEAST_SECONDS_TO_LOAD", 0)
+    monkeypatch.setattr(plan, "_SECONDS_TO_LOAD", 1)
     mine = write_method(tmp_path, f"    def __init__(self): {line}")
     runs = watched_grid(tmp_path, [mine, "naive", "ewc"], Recorder(), timeout=3)
     assert cause in failures(runs)["mine"]
