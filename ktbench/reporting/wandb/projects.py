@@ -56,7 +56,7 @@ class Project(ABC):
     def put(self, upload: Upload) -> Fate:
         if upload.key not in self._open:
             # Two commands on this machine must not write one run.
-            lock = FileLock(self._locks / upload.key, timeout=0)
+            lock = FileLock(self._locks / upload.key, timeout=0, thread_local=False)
             try:
                 lock.acquire()
             except Timeout:

@@ -29,6 +29,10 @@ def in_process(tmp_path, server, monkeypatch):
 
         def close(self):
             wandb.teardown(exit_code=1)
+            # The end of a process would free its locks.
+            for project in client._project:
+                for _, lock, _ in project._open.values():
+                    lock.release()
             client._project.clear()
 
     (tmp_path / "scratch").mkdir()
