@@ -44,13 +44,18 @@ def _compare(benchmarks, model, options):
             print(f"  {benchmark:10}{name:8}AUROC: stock {auroc:.3f}, ktbench {row['auroc']:.3f}")
 
 
+def like_stock(name):
+    """The stock side's strategies, spelled out so that no option tuned for a track applies."""
+    # Stock replay adds a whole batch from a buffer of 100 windows; ours does the same work.
+    replay = f"replay:batch={load_settings(name).full_recipe().batch_size}:size=100:guarded=false"
+    strategies = "naive", "ewc:strength=1", f"{replay}:strength=1", "joint:solve=false"
+    return [f"{strategy}:rate=1" for strategy in strategies]
+
+
 def _run_ktbench(folder, model, data, folds, epochs, device, *benchmarks):
     for name in benchmarks:
-        # Stock replay adds a whole batch from a buffer of 100 windows; ours does the same work.
-        replay = f"replay:batch={load_settings(name).full_recipe().batch_size}:size=100:strength=1"
-        replay += ":guarded=false"
         sys.argv = ["ktbench", "run", name, "--data", data, "--model", model, "--folds", folds]
-        sys.argv += ["--strategies", f"naive,ewc:strength=1,{replay},joint", "--epochs", epochs]
+        sys.argv += ["--strategies", ",".join(like_stock(name)), "--epochs", epochs]
         sys.argv += ["--set", "patience=0", "--device", device, "--out", str(Path(folder, name))]
         try:
             main()
