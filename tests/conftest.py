@@ -15,3 +15,9 @@ def real_data():
     if "KTBENCH_REAL_DATA" not in os.environ:
         pytest.skip("KTBENCH_REAL_DATA is not set")
     return Path(os.environ["KTBENCH_REAL_DATA"])
+
+
+def pytest_collection_modifyitems(items):
+    # Real data makes the longest tests; started last, they would leave the other core idle.
+    longest = {item.path for item in items if "real_data" in item.fixturenames}
+    items.sort(key=lambda item: item.path not in longest)
